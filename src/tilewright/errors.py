@@ -1,0 +1,48 @@
+"""Every refusal is one of these. A message gives the value, the rule that it broke and what would work."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class TilewrightError(Exception):
+    """The base of all of Tilewright's errors."""
+
+
+class InvalidValueError(TilewrightError, ValueError):
+    """An argument has a value that makes no sense, such as a negative size."""
+
+
+class InvalidTypeError(TilewrightError, TypeError):
+    """An argument is the wrong kind of object, or its elements have the wrong type."""
+
+
+class UnsupportedError(TilewrightError, ValueError):
+    """The request makes sense, but no kernel serves it."""
+
+
+class WorkloadError(TilewrightError, ValueError):
+    """A workload cannot be read."""
+
+
+class LibraryError(TilewrightError):
+    """A library file cannot be read or written, or lacks a kernel in strict mode."""
+
+
+class CompileError(TilewrightError):
+    """There is no compiler, or it rejected a kernel."""
+
+
+class DeviceError(TilewrightError):
+    """There is no usable GPU, or its driver reported a failure."""
+
+
+class TilewrightWarning(UserWarning):
+    """The work goes on, but perhaps not as the caller expects."""
+
+
+def unknown(what: str, value: object, choices: Iterable[str]) -> InvalidValueError:
+    """The error for a name that is not among `choices`, with the nearest one if it looks misspelt."""
+    names = list(choices)
+    near = difflib.get_close_matches(str(value).lower(), names, n=1)
+    hint = f" Did you mean {near[0]!r}?" if near else ""
+    return InvalidValueError(f"unknown {what} {value!r}.{hint} Choose from: {', '.join(names)}.")

@@ -1,0 +1,92 @@
+"""The host's side of the argument structs that the shared headers declare."""
+
+from ctypes import c_float, c_int32, c_int64, c_uint32, c_void_p
+from typing import Any
+
+from tilewright.problem.epilogue import ACTIVATIONS
+from tilewright.problem.product import Product, Scalar
+from tilewright.problem.view import View
+from tilewright.runtime.kernel import Address, struct
+
+BATCH_AXES = 2  # that one launch can walk
+STORAGE = ("fp32", "fp16", "bf16", "fp64")  # the types of a bias or a device scalar, in the order of `enum Storage`
+
+MatrixParams = struct(
+    "MatrixParams", data=c_void_p, outer_stride=c_int64, inner_stride=c_int64, row_stride=c_int64, col_stride=c_int64
+)
+InputParams = struct("InputParams", data=c_void_p, stride=c_int64, storage=c_int32, value=c_float)
+ExpressionParams = struct(
+    "ExpressionParams", alpha=InputParams, beta=InputParams, bias=InputParams, c=MatrixParams, activation=c_int32
+)
+Divisor = struct("Divisor", value=c_uint32, multiplier=c_uint32, shift=c_uint32)
+ScheduleParams = struct(
+    "ScheduleParams",
+    **dict.fromkeys(("rows", "cols", "k_blocks"), c_int32),
+    **dict.fromkeys(("total", "grid_cols", "full_bands"), c_uint32),
+    **dict.fromkeys(("matrix_cells", "inner_batch", "band_cells", "band_rows", "last_band_rows"), Divisor),
+)
+
+
+def address(view: View) -> Address:
+    return Address(view.slot, view.offset)
+
+
+def with_batch_axes(view: View) -> View:
+    """As [outer, inner, rows, cols]."""
+    while len(view.shape) < BATCH_AXES + 2:
+        view = view.with_new_axis(0)
+    return view
+
+
+def matrix(view: View) -> dict[str, Any]:
+    names = ("outer_stride", "inner_stride", "row_stride", "col_stride")
+    return {"data": address(view), **dict(zip(names, with_batch_axes(view).strides, strict=True))}
+
+
+def paired(view: View) -> bool:
+    """Whether every even column and its neighbour can move in one access."""
+    return view.row_alignment >= 2 * view.itemsize and view.shape[-1] % 2 == 0
+
+
+def schedule(d: View, cell_rows: int, cell_cols: int, band: int, k_blocks: int) -> dict[str, Any]:
+    """A TileScheduler's argument. A cell is what one cluster computes, and `band` is in cells."""
+    outer, inner, rows, cols = with_batch_axes(d).shape
+    grid_rows, grid_cols = -(-rows // cell_rows), -(-cols // cell_cols)
+    band = max(1, min(band, grid_rows))
+    return {
+        "rows": rows,
+        "cols": cols,
+        "k_blocks": k_blocks,
+        "total": outer * inner * grid_rows * grid_cols,
+        "grid_cols": grid_cols,
+        "full_bands": grid_rows // band,
+        "matrix_cells": divisor(grid_rows * grid_cols),
+        "inner_batch": divisor(inner),
+        "band_cells": divisor(band * grid_cols),
+        "band_rows": divisor(band),
+        "last_band_rows": divisor(grid_rows % band or band),
+    }
+
+
+def divisor(value: int) -> dict[str, int]:
+    """x * multiplier >> shift is x // value for every x below 2^31."""
+    shift = 31 + (value - 1).bit_length()
+    return {"value": value, "multiplier": -(-(1 << shift) // value), "shift": shift}
+
+
+def expression(product: Product, c: View | None) -> dict[str, Any]:
+    """`c` is the product's C, turned as the kernel's tiles are."""
+    return {
+        "alpha": _input(product.alpha),
+        "beta": c and _input(product.beta),
+        "bias": _input(product.bias or 0.0),
+        "c": c and matrix(c),
+        "activation": (None, *ACTIVATIONS).index(product.activation),
+    }
+
+
+def _input(source: Scalar) -> dict[str, Any]:
+    if not isinstance(source, View):
+        return {"value": source}
+    stride = source.strides[-1] if source.strides else 0
+    return {"data": address(source), "stride": stride, "storage": STORAGE.index(source.dtype)}

@@ -1,0 +1,142 @@
+"""The free choices of a Hopper kernel, what follows from them, and their spelling as text."""
+
+import dataclasses
+import math
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from tilewright.errors import InvalidTypeError, InvalidValueError
+
+TILE_K = 64  # 128 bytes: one line of the widest swizzle
+MAX_SHARED_BYTES = 227 << 10
+SM_SHARED_BYTES = 228 << 10
+SYSTEM_SHARED_BYTES = 1 << 10  # what the hardware sets aside for each resident block
+OVERLAPS = ("none", "late", "early")
+
+_TEXT = re.compile(
+    r"hopper-(?P<tile_rows>\d{1,4})x(?P<tile_cols>\d{1,4})-wg(?P<consumers>\d)-stages(?P<stages>\d{1,3})"
+    r"(?P<pingpong>-pingpong)?(?:-cluster(?P<cluster_rows>\d\d?)x(?P<cluster_cols>\d\d?))?"
+    r"(?:-split(?P<split_k>\d\d?))?(?P<swap>-swap)?(?P<direct>-direct)?"
+    r"(?:-band(?P<band>\d{1,4}))?(?:-(?P<overlap>late|early))?(?:-prefetch(?P<prefetch>\d\d?))?"
+)
+
+
+@dataclass(frozen=True)
+class HopperConfig:
+    """Rows and columns are the tile's own: m and n, or n and m when the operands are swapped.
+
+    >>> str(HopperConfig(128, 256, consumers=2, stages=4, cluster_rows=2, overlap="late"))
+    'hopper-128x256-wg2-stages4-cluster2x1-late'
+    """
+
+    tile_rows: int
+    tile_cols: int
+    consumers: int  # warpgroups that multiply
+    stages: int
+    pingpong: bool = False  # two consumers take a tile each, instead of sharing one
+    cluster_rows: int = 1  # neighbouring tiles that share their operands by multicast
+    cluster_cols: int = 1
+    split_k: int = 1  # blocks of a cluster that share one tile's K range
+    swap: bool = False  # compute the transpose, so that a small or awkward m is fitted in steps of 8
+    direct: bool = False  # store from registers. Otherwise through TMA, when D's type and alignment allow it
+
+    # The rest are arguments of the launch, and need no other binary.
+    band: int = 8  # tile rows that are walked together
+    overlap: str = "none"  # dependent launch: the next kernel may set up "early", or "late", after our last load
+    prefetch: int = 0  # K blocks to bring into L2 while the previous kernel ends
+
+    @classmethod
+    def parse(cls, text: Any) -> "HopperConfig":
+        if isinstance(text, cls):
+            return text
+        if not isinstance(text, str):
+            raise InvalidTypeError(f"config is {text!r}, but must be a config from tw.suggest, or its text.")
+        match = _TEXT.fullmatch(text.strip())
+        if match is None:
+            raise InvalidValueError(
+                f"{text!r} is not a config. One looks like 'hopper-128x256-wg2-stages4-cluster2x1-late'; "
+                "`tilewright suggest M N K` lists some."
+            )
+        values: dict[str, Any] = {name: part for name, part in match.groupdict().items() if part}
+        return cls(**{name: int(v) if v.isdigit() else v.startswith("-") or v for name, v in values.items()})
+
+    def __str__(self) -> str:
+        launch = {
+            f"band{self.band}": self.band != 8,
+            self.overlap: self.overlap != "none",
+            f"prefetch{self.prefetch}": self.prefetch != 0,
+        }
+        return "-".join([self.kernel_text, *(word for word, present in launch.items() if present)])
+
+    @property
+    def kernel_text(self) -> str:
+        """The part of the text that the binary depends on."""
+        words = {
+            f"hopper-{self.tile_rows}x{self.tile_cols}-wg{self.consumers}-stages{self.stages}": True,
+            "pingpong": self.pingpong,
+            f"cluster{self.cluster_rows}x{self.cluster_cols}": (self.cluster_rows, self.cluster_cols) != (1, 1),
+            f"split{self.split_k}": self.split_k != 1,
+            "swap": self.swap,
+            "direct": self.direct,
+        }
+        return "-".join(word for word, present in words.items() if present)
+
+    @property
+    def compiled(self) -> "HopperConfig":
+        """This config with the launch's arguments at their defaults: equal for all that share a binary."""
+        return dataclasses.replace(self, band=8, overlap="none", prefetch=0)
+
+    @property
+    def teams(self) -> int:
+        return 2 if self.pingpong else 1
+
+    @property
+    def accumulators(self) -> int:
+        """Registers of each consumer thread that hold sums."""
+        return self.tile_rows * self.tile_cols * self.teams // (128 * self.consumers)
+
+    @property
+    def threads(self) -> int:
+        """Registers change hands by whole warpgroups, so the loader has one unless there is no need to trade."""
+        return 128 * self.consumers + (32 if self.consumers == 1 else 128)
+
+    @property
+    def registers(self) -> tuple[int, int]:
+        """The loader's and each consumer's share of what the block starts with; zeros when they do not trade."""
+        return {2: (40, 232), 3: (32, 160)}.get(self.consumers, (0, 0))
+
+    @property
+    def cluster(self) -> int:
+        return self.cluster_rows * self.cluster_cols * self.split_k
+
+    @property
+    def col_unit(self) -> int:
+        """The widest TMA box that tiles the columns."""
+        return math.gcd(self.tile_cols, 64)
+
+    @property
+    def stage_bytes(self) -> int:
+        return (self.tile_rows + self.tile_cols) * TILE_K * 2
+
+    @property
+    def store_chunk(self) -> int:
+        """Columns that a staging buffer holds: 64 where the stages leave room."""
+        if self.direct:
+            return 0
+        return 64 if self.tile_cols > 32 and self._shared_bytes(64) <= MAX_SHARED_BYTES else 32
+
+    @property
+    def shared_bytes(self) -> int:
+        return self._shared_bytes(self.store_chunk)
+
+    def _shared_bytes(self, chunk: int) -> int:
+        staging = self.consumers * 4 * 2 * 16 * chunk * 2
+        bias = self.teams * 4 * (self.tile_rows if self.swap else self.tile_cols)
+        return self.stages * (self.stage_bytes + 16) + staging + bias + 8
+
+    @property
+    def blocks_per_sm(self) -> int:
+        """More than one only for a lone consumer with few enough sums to leave the other its registers."""
+        by_memory = SM_SHARED_BYTES // (self.shared_bytes + SYSTEM_SHARED_BYTES)
+        return max(1, min(by_memory, 2)) if self.consumers == 1 and self.accumulators <= 64 else 1

@@ -1,0 +1,100 @@
+// The Hopper GEMM: tile = X[rows, k] * Y[cols, k]^T on 16-bit operands, summed in FP32.
+// X and Y are A and B. With SWAP they are B and A, which puts m on wgmma's finely divisible N axis.
+//
+// Roles
+//   loader     one thread, after the consumers. Fills the ring of stages by TMA, and runs ahead into later tiles.
+//   consumers  warpgroups, in one team that shares each tile (cooperative), or in two that take tiles in turn, so
+//              that one's epilogue hides behind the other's mainloop (ping-pong).
+// Barriers
+//   full[stage]   the loader arrives once, and names the bytes that the stage will receive, from whichever block
+//   empty[stage]  each warp of the team that read the stage arrives, from every block of the multicast group
+//   turn[team]    ping-pong only: the other team arrives once it has issued its tile's last wgmma
+// Nothing reads or writes global memory before wait_for_previous_kernel, so all set-up may overlap that kernel.
+#include "expression.cuh"
+#include "mainloop.cuh"
+#include "reduction.cuh"
+#include "store.cuh"
+
+struct Params {
+  OperandParams x, y;
+  OutputParams d;
+  ExpressionParams expression;
+  ScheduleParams schedule;
+  int prefetch_blocks;  // K blocks to send for while the previous kernel ends
+  int next_starts_early;  // whether the next kernel may start its set-up at once, or only after our last load
+};
+
+using Reduction = Either<(SPLIT_K > 1), ClusterReduction, NoReduction>;
+using Addend = Either<SAME<CType, void>, void, GlobalTile<CType, C_PAIRED>>;
+using Expression = Either<FUSED, Fused<Addend, OUTPUT_WIDTH, SWAP, TEAM_THREADS>, Scale>;
+using Store = Either<TMA_STORE, Either<SWAP, TransposingTmaStore, TmaStore>, DirectStore>;
+
+TW_DEVICE void produce(const Params& p) {
+  const Scheduler scheduler{p.schedule};
+  Loader loader{p.x, p.y};
+  Work work = scheduler.work(0);
+  loader.prefetch(work, p.prefetch_blocks);
+  ptx::wait_for_previous_kernel();
+  if (p.next_starts_early) ptx::allow_next_kernel();
+  for (int turn = 1;; ++turn) {
+    loader.load(work);
+    if (!scheduler.has(turn)) break;
+    work = scheduler.work(turn);
+  }
+  ptx::allow_next_kernel();
+  loader.drain();
+}
+
+TW_DEVICE void consume(const Params& p, Consumer self) {
+  const Scheduler scheduler{p.schedule};
+  const int team = self.team();
+  Multiplier multiplier{self};
+  Expression expression{p.expression, {self.team_warp() * 32 + self.lane(), TEAM_BARRIER + team,
+                                       ptx::shared_base() + SCRATCH_AT + team * OUTPUT_WIDTH * 4}};
+  Store store{p.d, self};
+  Accumulators sums;
+  ptx::wait_for_previous_kernel();
+
+  for (int turn = team; scheduler.has(turn); turn += TEAMS) {
+    const Work work = scheduler.work(turn);
+    expression.prepare(work);
+    if (TEAMS > 1 && turn > 0) {
+      multiplier.ring.skip(p.schedule.k_blocks);  // the other team's tile
+      ptx::barrier_sync(TURN_BARRIER + team, TEAMS * TEAM_THREADS);
+    }
+    multiplier.multiply(work, sums, [&] {
+      if (TEAMS > 1 && scheduler.has(turn + 1)) ptx::barrier_arrive(TURN_BARRIER + 1 - team, TEAMS * TEAM_THREADS);
+    });
+    expression.begin();
+    Reduction::reduce(self, sums, [&](auto fragment) {
+      expression.apply(fragment, work);
+      store.put(fragment, work);
+    });
+  }
+  store.finish();
+}
+
+TW_KERNEL(THREADS, BLOCKS_PER_SM) KERNEL_NAME(TW_PARAMS(Params) p) {
+  constexpr int LOADER_WARP = CONSUMERS * 4;
+  const int warp = ptx::warp_index(), lane = ptx::thread_index() % 32;
+
+  if (warp == LOADER_WARP) {
+    if (lane == 0) ptx::tma_prefetch_map(&p.x.map), ptx::tma_prefetch_map(&p.y.map), Reduction::init();
+    Ring::init(lane);
+    ptx::mbarrier_init_fence();
+  } else if (TMA_STORE && ptx::thread_index() == 0) {
+    ptx::tma_prefetch_map(&p.d.map);
+  }
+  if (Place::TILES > 1) ptx::sync_cluster();
+  else ptx::sync_block();
+
+  if (warp >= LOADER_WARP) {
+    if constexpr (LOADER_REGISTERS > 0) ptx::shrink_registers<LOADER_REGISTERS>();
+    if (warp == LOADER_WARP && ptx::elect()) produce(p);
+    ptx::sync_warp();
+    Reduction::stand_by();
+  } else {
+    if constexpr (CONSUMER_REGISTERS > 0) ptx::grow_registers<CONSUMER_REGISTERS>();
+    consume(p, {warp});
+  }
+}

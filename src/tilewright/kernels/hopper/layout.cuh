@@ -1,0 +1,39 @@
+// What follows from the config: the division of a tile among warps, and the map of shared memory.
+#pragma once
+#include "constants.cuh"
+#include "scheduler.cuh"
+
+using Scheduler = TileScheduler<TILE_ROWS, TILE_COLS, CLUSTER_ROWS, CLUSTER_COLS, SPLIT_K>;
+using Place = Scheduler::Place;
+
+constexpr int WARPGROUP = 128;
+constexpr int TEAM_THREADS = CONSUMERS / TEAMS * WARPGROUP, TEAM_WARPS = TEAM_THREADS / 32;
+constexpr int SLABS = TILE_ROWS / 64 / (CONSUMERS / TEAMS);  // 64-row slabs for each warpgroup
+using Accumulators = float[SLABS][TILE_COLS / 2];
+
+// Named barriers. 0 is the whole block's.
+constexpr int TURN_BARRIER = 1, TEAM_BARRIER = TURN_BARRIER + TEAMS, STORE_BARRIER = TEAM_BARRIER + TEAMS;
+
+// Offsets into shared memory. Swizzled regions come first, since they must lie on 1024 bytes.
+constexpr int X_BYTES = TILE_ROWS * TILE_K * 2, Y_BYTES = TILE_COLS * TILE_K * 2, STAGE_BYTES = X_BYTES + Y_BYTES;
+constexpr int STAGING_AT = STAGES * STAGE_BYTES;
+constexpr int WARP_STAGING_BYTES = 2 * 16 * STORE_CHUNK * 2;
+constexpr int SCRATCH_AT = STAGING_AT + CONSUMERS * 4 * WARP_STAGING_BYTES;
+constexpr int OUTPUT_WIDTH = SWAP ? TILE_ROWS : TILE_COLS;
+constexpr int FULL_AT = SCRATCH_AT + TEAMS * OUTPUT_WIDTH * 4;
+constexpr int EMPTY_AT = FULL_AT + 8 * STAGES;
+constexpr int INBOX_BARRIER_AT = EMPTY_AT + 8 * STAGES;
+static_assert(INBOX_BARRIER_AT + 8 == SHARED_BYTES, "the host sizes shared memory differently");
+
+// A consumer thread's place in its block.
+struct Consumer {
+  int warp;  // among all the consumers' warps
+
+  TW_DEVICE int lane() const { return ptx::thread_index() % 32; }
+  TW_DEVICE int warpgroup() const { return warp / 4; }
+  TW_DEVICE int team() const { return TEAMS > 1 ? warp / TEAM_WARPS : 0; }
+  TW_DEVICE int team_warp() const { return warp % TEAM_WARPS; }
+  // The tile's row at which the warpgroup's first slab starts, and at which this warp's part of a slab does.
+  TW_DEVICE int first_row() const { return team_warp() / 4 * SLABS * 64; }
+  TW_DEVICE int top(int slab) const { return first_row() + slab * 64 + warp % 4 * 16; }
+};

@@ -1,0 +1,91 @@
+// Reductions turn a block's accumulators into finished fragments, and hand each to emit().
+#pragma once
+#include "fragment.cuh"
+#include "layout.cuh"
+
+// The block did all of K, so its sums are final.
+struct NoReduction {
+  // A short epilogue is unrolled. A long one is emitted once, in a loop: unrolled, it would take seconds to compile,
+  // and spill the values that its copies have in common. The loop must copy each fragment, so they are kept narrow.
+  static constexpr bool LOOP = FUSED || (!TMA_STORE && SLABS * TILE_COLS > 128);
+  static constexpr int WIDEST = LOOP && SLABS * TILE_COLS > 256 ? 16 : 32;
+  static constexpr int COLS = COL_UNIT < WIDEST ? COL_UNIT : WIDEST, PER_SLAB = TILE_COLS / COLS, COUNT = SLABS * PER_SLAB;
+
+  TW_DEVICE static void init() {}
+  TW_DEVICE static void stand_by() {}
+
+  template <class Emit> TW_DEVICE static void reduce(Consumer self, const Accumulators& sums, Emit emit) {
+#pragma unroll(LOOP ? 1 : COUNT)
+    for (u32 index = 0; index < COUNT; ++index) {
+      Fragment<COLS> fragment{self.top(index / PER_SLAB), (int)(index % PER_SLAB * COLS)};
+      copy<0, COUNT>(sums, index, fragment);
+      emit(fragment);
+    }
+  }
+
+  // Registers cannot be indexed at run time, so this searches for the fragment among BEGIN to END.
+  template <int BEGIN, int END> TW_DEVICE static void copy(const Accumulators& sums, u32 index, Fragment<COLS>& to) {
+    if constexpr (END - BEGIN > 1) {
+      if (index < (BEGIN + END) / 2) copy<BEGIN, (BEGIN + END) / 2>(sums, index, to);
+      else copy<(BEGIN + END) / 2, END>(sums, index, to);
+    } else {
+#pragma unroll
+      for (int i = 0; i < COLS / 2; ++i) {
+        to.at[i] = sums[BEGIN / PER_SLAB][BEGIN % PER_SLAB * COLS / 2 + i];
+        if constexpr (LOOP) ptx::pin(to.at[i]);  // keeps the search a branch, and not a select of every register
+      }
+    }
+  }
+};
+
+// SPLIT_K blocks of a cluster each did a share of K. The tile is cut into 16 x 8 pieces, and each block owns a run of
+// them. All send their FP32 sums to the owners, which add them in the order of the shares: the same on every run.
+// The inbox lies over the ring's stages, so a block can do only one tile.
+struct ClusterReduction {
+  static constexpr int ROW_PIECES = TILE_COLS / 8, PIECES = TILE_ROWS / 16 * ROW_PIECES, PIECE_BYTES = 16 * 8 * 4;
+  static constexpr int RUN = ceil_div(PIECES, SPLIT_K);
+  static_assert(SPLIT_K == 1 || SPLIT_K * RUN * PIECE_BYTES <= STAGES * STAGE_BYTES, "the inbox must fit in the stages");
+
+  TW_DEVICE static u32 barrier() { return ptx::shared_base() + INBOX_BARRIER_AT; }
+  TW_DEVICE static u32 inbox(int share, int slot, int lane) {
+    return ptx::shared_base() + (share * RUN + slot) * PIECE_BYTES + lane * 16;
+  }
+  TW_DEVICE static int owned() { return greater(0, lesser(+RUN, PIECES - Place::own().share * RUN)); }
+
+  // Called by one thread.
+  TW_DEVICE static void init() {
+    ptx::mbarrier_init(barrier(), 1);
+    ptx::mbarrier_arrive_expecting(barrier(), owned() * SPLIT_K * PIECE_BYTES);
+  }
+
+  // Called by every thread that does not call reduce.
+  TW_DEVICE static void stand_by() { ptx::sync_cluster(); }
+
+  template <class Emit> TW_DEVICE static void reduce(Consumer self, const Accumulators& sums, Emit emit) {
+    const Place place = Place::own();
+    ptx::sync_cluster();  // every block has finished with its stages
+#pragma unroll
+    for (int slab = 0; slab < SLABS; ++slab)
+#pragma unroll
+      for (int j = 0; j < ROW_PIECES; ++j) {
+        const u32 piece = self.top(slab) / 16 * ROW_PIECES + j, owner = Place::rank(place.row, place.col, piece / RUN);
+        const float* sum = &sums[slab][4 * j];
+        ptx::store_peer(ptx::peer_address(inbox(place.share, piece % RUN, self.lane()), owner),
+                        {sum[0], sum[1], sum[2], sum[3]}, ptx::peer_address(barrier(), owner));
+      }
+
+    ptx::mbarrier_wait_for_peers(barrier(), 0);
+#pragma unroll 2
+    for (int slot = self.warp; slot < owned(); slot += TEAM_WARPS) {
+      const int piece = place.share * RUN + slot;
+      Fragment<8> fragment{piece / ROW_PIECES * 16, piece % ROW_PIECES * 8};
+#pragma unroll
+      for (int share = 0; share < SPLIT_K; ++share) {
+        const auto part = ptx::load_shared<Vector<float, 4>>(inbox(share, slot, self.lane()));
+#pragma unroll
+        for (int i = 0; i < 4; ++i) fragment.at[i] = share ? fragment.at[i] + part.at[i] : part.at[i];
+      }
+      emit(fragment);
+    }
+  }
+};

@@ -1,0 +1,108 @@
+// Stores take finished fragments to D. The two that use TMA need them slab by slab, from left to right: they gather
+// STORE_CHUNK columns in one of two staging buffers, and send it off in boxes of BOX_COLS while the other fills.
+#pragma once
+#include "fragment.cuh"
+#include "layout.cuh"
+
+struct OutputParams {
+  TensorMap map;
+  MatrixParams matrix;
+};
+
+// Straight from registers: any type, strides and order of fragments.
+struct DirectStore {
+  const OutputParams& p;
+  Consumer self;
+
+  template <int COLS> TW_DEVICE void put(const Fragment<COLS>& f, const Work& work) {
+    GlobalTile<Output, OUTPUT_PAIRED>{p.matrix, work}.store(f);
+  }
+  TW_DEVICE void finish() {}
+};
+
+// Where TMA's swizzle puts a byte of a buffer whose lines are LINE bytes long.
+template <int LINE> TW_DEVICE u32 swizzled(u32 offset) { return offset ^ (offset >> 7 & (LINE / 16 - 1)) << 4; }
+
+template <int COLS> TW_DEVICE u32 packed(const Fragment<COLS>& f, int i) { return pack<Output>(f.at[i], f.at[i + 1]); }
+
+constexpr int CHUNK = STORE_CHUNK ? STORE_CHUNK : 64;  // keeps the stores that a config does not use well formed
+constexpr int BOX_COLS = COL_UNIT < CHUNK ? COL_UNIT : CHUNK;
+TW_DEVICE bool ends_chunk(int right) { return right % CHUNK == 0 || right == TILE_COLS; }
+
+// The tile's rows are D's rows. Each warp has its own buffers, so none waits for another.
+struct TmaStore {
+  static constexpr int LINE = BOX_COLS * 2, BOX_BYTES = 16 * LINE;
+  const OutputParams& p;
+  Consumer self;
+  u32 flip = 0;
+
+  template <int COLS> TW_DEVICE void put(const Fragment<COLS>& f, const Work& work) {
+    const u32 buffer = ptx::shared_base() + STAGING_AT + self.warp * WARP_STAGING_BYTES + flip;
+    const int lane = self.lane(), chunk = f.left & -CHUNK;
+    if (f.left == chunk) {
+      if (ptx::elect()) ptx::tma_store_wait<1>();
+      ptx::sync_warp();
+    }
+#pragma unroll
+    for (int j = 0; j < COLS / 16; ++j) {
+      const int col = f.left - chunk + 16 * j;
+      const u32 place = swizzled<LINE>(lane % 16 * LINE + col % BOX_COLS * 2 + lane / 16 * 16);
+      ptx::store_matrices(buffer + col / BOX_COLS * BOX_BYTES + place, packed(f, 8 * j), packed(f, 8 * j + 2),
+                          packed(f, 8 * j + 4), packed(f, 8 * j + 6));
+    }
+    if (!ends_chunk(f.left + COLS)) return;
+    ptx::tma_store_fence();
+    ptx::sync_warp();
+    if (ptx::elect()) {
+#pragma unroll
+      for (int offset = 0; offset < CHUNK; offset += BOX_COLS)
+        if (const int col = chunk + offset; col < TILE_COLS && col < work.cols && f.top < work.rows)
+          ptx::tma_store(&p.map, {work.col + col, work.row + f.top, work.inner, work.outer},
+                         buffer + offset / BOX_COLS * BOX_BYTES);
+      ptx::tma_store_commit();
+    }
+    flip ^= WARP_STAGING_BYTES / 2;
+  }
+
+  TW_DEVICE void finish() {
+    if (ptx::elect()) ptx::tma_store_wait<0>();
+  }
+};
+
+// The tile's rows are D's columns. A warpgroup shares its buffers, so that a line is a whole slab: 128 bytes of D.
+struct TransposingTmaStore {
+  const OutputParams& p;
+  Consumer self;
+  u32 flip = 0;
+
+  TW_DEVICE bool leader() const { return self.warp % 4 == 0 && ptx::elect(); }
+
+  template <int COLS> TW_DEVICE void put(const Fragment<COLS>& f, const Work& work) {
+    const u32 buffer = ptx::shared_base() + STAGING_AT + self.warpgroup() * 4 * WARP_STAGING_BYTES + flip;
+    const int lane = self.lane(), chunk = f.left & -CHUNK;
+    const u32 first = buffer + (f.left - chunk) * 128 +
+                      swizzled<128>((lane % 8 + lane / 16 * 8) * 128 + self.warp % 4 * 32 + lane / 8 % 2 * 16);
+#pragma unroll
+    for (int j = 0; j < COLS / 16; ++j)
+      ptx::store_matrices_transposed(first + j * 16 * 128, packed(f, 8 * j), packed(f, 8 * j + 2), packed(f, 8 * j + 4),
+                                     packed(f, 8 * j + 6));
+    if constexpr (COLS % 16)
+      ptx::store_matrices_transposed(first + (COLS - 8) * 128, packed(f, COLS / 2 - 4), packed(f, COLS / 2 - 2));
+    if (!ends_chunk(f.left + COLS)) return;
+    ptx::tma_store_fence();
+    if (leader()) ptx::tma_store_wait<0>();  // so this one barrier also says that the other buffer is free
+    ptx::barrier_sync(STORE_BARRIER + self.warpgroup(), WARPGROUP);
+    if (leader()) {
+#pragma unroll
+      for (int offset = 0; offset < CHUNK; offset += BOX_COLS)
+        if (const int col = chunk + offset; col < TILE_COLS && col < work.cols && f.top < work.rows)
+          ptx::tma_store(&p.map, {work.row + f.top, work.col + col, work.inner, work.outer}, buffer + offset * 128);
+      ptx::tma_store_commit();
+    }
+    flip ^= 4 * WARP_STAGING_BYTES / 2;
+  }
+
+  TW_DEVICE void finish() {
+    if (leader()) ptx::tma_store_wait<0>();
+  }
+};

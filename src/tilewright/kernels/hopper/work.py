@@ -1,0 +1,126 @@
+"""The work that configs do on a problem, counted for all of them at once. Counts only: the model gives them a time."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tilewright.hardware import Gpu
+from tilewright.kernels.hopper.config import TILE_K, HopperConfig
+from tilewright.problem import Problem, dtypes
+from tilewright.problem.gemm import FULL_ALIGNMENT
+
+Column = NDArray[Any]
+_COLUMNS = (
+    *("tile_rows", "tile_cols", "consumers", "stages", "pingpong", "cluster_rows", "cluster_cols", "split_k", "swap"),
+    *("direct", "cluster", "blocks_per_sm", "col_unit", "store_chunk"),
+)
+_SMS_PER_GPC = 16.5  # a cluster lies within one GPC, and they have 16 or 18 SMs
+
+
+class Table:
+    """Configs as columns of numbers, each named after a field or property of HopperConfig."""
+
+    def __init__(self, configs: Sequence[HopperConfig]) -> None:
+        self.configs = configs
+        self._columns = {name: np.array([getattr(c, name) for c in configs], float) for name in _COLUMNS}
+
+    def __getitem__(self, name: str) -> Column:
+        return self._columns[name]
+
+
+class Work(NamedTuple):
+    """A step is one K block of one tile. Loads that multicast shares count once in L2, and in full in each SM."""
+
+    sms: Column  # that have work
+    rounds: Column  # tiles that the busiest SM does
+    resident: Column  # blocks that it runs at once
+    steps: Column  # of each tile
+    total_steps: Column  # on the whole GPU
+    tensor_cycles: Column  # of one step, at the tensor cores' peak
+    shared_bytes: Column  # read from and written to shared memory in one step
+    arriving_bytes: Column  # at one SM in one step
+    requests: Column  # 128-byte lines that one SM asks of L2 in one step
+    total_requests: Column
+    dram_bytes: Column
+    staged: Column  # 1 where the output goes through TMA
+    tile_outputs: Column  # elements of one tile that lie inside D
+    repacked_bytes: float  # read and written before the GEMM starts
+    repacks: int
+
+
+def count(problem: Problem, t: Table, gpu: Gpu) -> Work:
+    swap, split = t["swap"] > 0, t["split_k"]
+    rows, cols = np.where(swap, problem.n, problem.m), np.where(swap, problem.m, problem.n)
+    down, across = np.ceil(rows / t["tile_rows"]), np.ceil(cols / t["tile_cols"])
+    cells = problem.batch * np.ceil(down / t["cluster_rows"]) * np.ceil(across / t["cluster_cols"])
+    places = _cluster_places(t["cluster"], gpu)
+    rounds = np.ceil(cells / places)
+    blocks = -(-problem.k // TILE_K)
+    steps = np.ceil(blocks / split)
+    total_steps = problem.batch * down * across * np.maximum(blocks, split)
+
+    # Rows beyond the edge are not loaded, so the average tile is smaller than a whole one.
+    x_rows, y_rows = rows / down, cols / across
+    a_lines, b_lines = _lines_per_row(problem)
+    a_strips, b_strips = problem.layout[0] == "t", problem.layout[1] == "n"
+    narrow = np.where(np.where(swap, a_strips, b_strips), 64 / t["col_unit"], 1)
+    x_requests = x_rows * np.where(swap, b_lines, a_lines) / np.minimum(t["cluster_cols"], across)
+    y_requests = y_rows * (np.where(swap, a_lines, b_lines) + narrow - 1) / np.minimum(t["cluster_rows"], down)
+
+    sms = np.minimum(cells, places) * t["cluster"]
+    a, b, d = problem.operands
+    sizes = (problem.m * problem.k, problem.k * problem.n)
+    repacked = [4.0 * problem.batch * n for x, n in zip((a, b), sizes, strict=True) if x.alignment < FULL_ALIGNMENT]
+    can_stage = dtypes.itemsize(d.dtype) == 2 and d.alignment == FULL_ALIGNMENT and problem.n % 8 == 0
+    return Work(
+        sms=sms,
+        rounds=rounds,
+        resident=np.minimum(rounds, t["blocks_per_sm"]),
+        steps=steps,
+        total_steps=total_steps,
+        tensor_cycles=t["tile_rows"] * t["tile_cols"] * (2 * TILE_K / gpu.flops_per_sm_cycle),
+        shared_bytes=2 * TILE_K * (t["tile_rows"] / 64 * (64 + t["tile_cols"]) + x_rows + y_rows),
+        arriving_bytes=2 * TILE_K * (x_rows + y_rows),
+        requests=x_requests + y_requests,
+        total_requests=(x_requests + y_requests) * total_steps,
+        dram_bytes=_dram_bytes(problem, t, gpu, rows, cols, sms / split),
+        staged=(1 - t["direct"]) * can_stage,
+        tile_outputs=x_rows * y_rows,
+        repacked_bytes=sum(repacked),
+        repacks=len(repacked),
+    )
+
+
+def _cluster_places(cluster: Column, gpu: Gpu) -> Column:
+    """Clusters that fit at one block to an SM. Pairs always do, since SMs come in twos."""
+    gpcs = max(1, round(gpu.sms / _SMS_PER_GPC))
+    per_gpc = gpu.sms / gpcs
+    return np.maximum(
+        1, np.where(cluster <= 2, gpu.sms // cluster, np.floor(gpcs * (per_gpc - cluster / 2 + 0.5) / cluster))
+    )
+
+
+def _lines_per_row(problem: Problem) -> list[float]:
+    """Cache lines that 128 bytes of a row of A, and of B, touch on average. Repacked rows start on a line."""
+    lines = []
+    for operand, length in zip(problem.operands[:2], problem.row_lengths, strict=False):
+        pitch = -(-length // 8) * 16
+        straddles = operand.alignment == FULL_ALIGNMENT and pitch > 128
+        lines.append(2 - np.gcd(pitch, 128) / 128 if straddles else 1.0)
+    return lines
+
+
+def _dram_bytes(problem: Problem, t: Table, gpu: Gpu, rows: Column, cols: Column, tiles_at_once: Column) -> Column:
+    """Each operand once, and again for each wave of tiles that needs it after it has left L2."""
+    row_bytes = 2.0 * problem.k
+    band_rows = np.minimum(rows, 8 * t["tile_rows"])
+    wave_cols = np.minimum(cols, tiles_at_once * t["tile_rows"] / band_rows * t["tile_cols"])
+    wave_rows = np.minimum(rows, np.maximum(band_rows, tiles_at_once * t["tile_rows"] * t["tile_cols"] / wave_cols))
+    kept = gpu.l2_bytes / 2  # a line that both halves of the GPU read is held by each half of L2
+    x_misses = np.clip((wave_rows + wave_cols) * row_bytes / kept - 0.5, 0, 1)
+    y_misses = np.clip((wave_rows + cols) * row_bytes / kept - 0.5, 0, 1)
+    x_reads, y_reads = 1 + (cols / wave_cols - 1) * x_misses, 1 + (rows / wave_rows - 1) * y_misses
+    output = problem.m * problem.n * dtypes.itemsize(problem.out_dtype) * (1 + problem.epilogue.c)
+    return np.asarray(problem.batch * (row_bytes * (rows * x_reads + cols * y_reads) + output))

@@ -1,0 +1,62 @@
+// Fragments: the accumulators that one warp hands to an epilogue, and their access to strided global memory.
+#pragma once
+#include "scheduler.cuh"
+
+// 16 rows by COLS columns of a tile, spread over a warp as tensor cores leave them: of each 8 columns, a lane holds
+// two neighbours in one row, then the two that lie 8 rows below.
+template <int COLS> struct Fragment {
+  static constexpr int SIZE = COLS / 2;
+  int top, left;  // within the tile
+  float at[SIZE];
+
+  TW_DEVICE int row(int i) const { return top + ptx::thread_index() % 32 / 4 + i / 2 % 2 * 8; }
+  TW_DEVICE int col(int i) const { return left + ptx::thread_index() % 4 * 2 + i / 4 * 8 + i % 2; }
+};
+
+struct MatrixParams {
+  void* data;
+  i64 outer_stride, inner_stride, row_stride, col_stride;  // in elements
+};
+
+// One tile of a matrix with any strides. PAIRED promises that each even column and its neighbour can move as one.
+template <class T, bool PAIRED> struct GlobalTile {
+  const MatrixParams& p;
+  const Work& work;
+
+  TW_DEVICE T* address(int row, int col) const {
+    T* origin = (T*)p.data + work.outer * p.outer_stride + work.inner * p.inner_stride;
+    return origin + (work.row + row) * p.row_stride + (PAIRED ? work.col + col : (work.col + col) * p.col_stride);
+  }
+
+  // Calls visit(i, address) for each element, or each pair, that lies inside the matrix.
+  template <int COLS, class Visit> TW_DEVICE void for_each(const Fragment<COLS>& fragment, Visit visit) const {
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const int row = fragment.row(2 * half), first = fragment.col(0);
+      const int room = row < work.rows ? work.cols - first : 0;
+      T* const line = address(row, first);
+#pragma unroll
+      for (int j = 0; j < COLS / 4; j += PAIRED ? 2 : 1) {
+        const int col = j / 2 * 8 + j % 2;
+        if (col < room) visit(j / 2 * 4 + 2 * half + j % 2, line + (PAIRED ? col : col * p.col_stride));
+      }
+    }
+  }
+
+  template <int COLS> TW_DEVICE void store(const Fragment<COLS>& f) const {
+    for_each(f, [&](int i, T* to) {
+      if constexpr (!PAIRED) ptx::store_global(to, narrow<T>(f.at[i]));
+      else if constexpr (sizeof(T) == 2) ptx::store_global((u32*)to, pack<T>(f.at[i], f.at[i + 1]));
+      else ptx::store_global((Vector<T, 2>*)to, {f.at[i], f.at[i + 1]});
+    });
+  }
+
+  // f += scale * tile. All the loads are issued before the first is used.
+  template <int COLS> TW_DEVICE void add_to(Fragment<COLS>& f, float scale) const {
+    constexpr int WIDTH = PAIRED ? 2 : 1;
+    Vector<T, WIDTH> loaded[Fragment<COLS>::SIZE / WIDTH] = {};
+    for_each(f, [&](int i, T* from) { loaded[i / WIDTH] = ptx::load_global((const Vector<T, WIDTH>*)from); });
+#pragma unroll
+    for (int i = 0; i < Fragment<COLS>::SIZE; ++i) f.at[i] = fmaf(scale, widen(loaded[i / WIDTH].at[i % WIDTH]), f.at[i]);
+  }
+};

@@ -1,0 +1,185 @@
+// Every line of inline PTX and every CUDA built-in that the kernels use, behind small functions.
+// Tests replace this file with CPU versions and run the rest of the source unchanged.
+// Shared memory is named by its 32-bit address.
+#pragma once
+#include "types.cuh"
+
+#define TW_DEVICE __device__ __forceinline__
+#define TW_KERNEL(threads, blocks_per_sm) extern "C" __global__ void __launch_bounds__(threads, blocks_per_sm)
+#define TW_PARAMS(Type) const __grid_constant__ Type
+#define TW_OFFSET(Type, member) ((u64)__INTADDR__(&((Type*)0)->member))
+
+namespace ptx {
+
+// ---- Threads and blocks. Grids and clusters have one dimension.
+
+TW_DEVICE int thread_index() { return threadIdx.x; }
+TW_DEVICE u32 block_index() { return blockIdx.x; }
+TW_DEVICE u32 block_count() { return gridDim.x; }
+// The shuffle tells the compiler that the whole warp agrees, which moves what follows to uniform registers.
+TW_DEVICE int warp_index() { return __shfl_sync(~0u, threadIdx.x / 32, 0); }
+
+// True in one lane of a converged warp, the same each time. The compiler then knows that what follows runs once.
+TW_DEVICE bool elect() {
+  u32 chosen;
+  asm volatile("{.reg .pred chosen; elect.sync _|chosen, 0xffffffff; selp.u32 %0, 1, 0, chosen;}" : "=r"(chosen));
+  return chosen;
+}
+
+TW_DEVICE void sync_warp() { __syncwarp(); }
+TW_DEVICE void sync_block() { __syncthreads(); }
+TW_DEVICE void barrier_sync(int id, int threads) { asm volatile("bar.sync %0, %1;" ::"r"(id), "r"(threads) : "memory"); }
+TW_DEVICE void barrier_arrive(int id, int threads) {
+  asm volatile("bar.arrive %0, %1;" ::"r"(id), "r"(threads) : "memory");
+}
+// A meeting of all the cluster's threads. It publishes no ordinary writes, only what mbarrier_init_fence covers.
+TW_DEVICE void sync_cluster() { asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory"); }
+
+template <int COUNT> TW_DEVICE void shrink_registers() { asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(COUNT)); }
+template <int COUNT> TW_DEVICE void grow_registers() { asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(COUNT)); }
+
+// ---- Dependent launch
+
+TW_DEVICE void wait_for_previous_kernel() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
+TW_DEVICE void allow_next_kernel() { asm volatile("griddepcontrol.launch_dependents;"); }
+
+// ---- Global and shared memory
+
+template <class T> TW_DEVICE T load_global(const T* address) { return *address; }
+template <class T> TW_DEVICE void store_global(T* address, T value) { *address = value; }
+TW_DEVICE void add_global(u64* address, u64 value) { atomicAdd(address, value); }
+TW_DEVICE void prefetch_l2(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
+
+// The block's dynamic shared memory, which starts on 1024 bytes.
+TW_DEVICE u32 shared_base() {
+  extern __shared__ __align__(1024) unsigned char shared[];
+  return (u32)__cvta_generic_to_shared(shared);
+}
+template <class T> TW_DEVICE T load_shared(u32 address) { return *(const T*)__cvta_shared_to_generic(address); }
+template <class T> TW_DEVICE void store_shared(u32 address, T value) { *(T*)__cvta_shared_to_generic(address) = value; }
+
+// The same place in the shared memory of the cluster's block `rank`.
+TW_DEVICE u32 peer_address(u32 address, u32 rank) {
+  u32 mapped;
+  asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(mapped) : "r"(address), "r"(rank));
+  return mapped;
+}
+// Sends 16 bytes to a peer, and counts them on an mbarrier of that peer. Both addresses come from peer_address.
+TW_DEVICE void store_peer(u32 address, Vector<float, 4> value, u32 barrier) {
+  asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%1, %2, %3, %4}, [%5];"
+               ::"r"(address), "f"(value.at[0]), "f"(value.at[1]), "f"(value.at[2]), "f"(value.at[3]), "r"(barrier)
+               : "memory");
+}
+
+// stmatrix: the warp stores 8x8 matrices of 16-bit values. Lane 8i + r gives the address of row r of matrix i.
+TW_DEVICE void store_matrices(u32 address, u32 a, u32 b, u32 c, u32 d) {
+  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};"
+               ::"r"(address), "r"(a), "r"(b), "r"(c), "r"(d) : "memory");
+}
+TW_DEVICE void store_matrices_transposed(u32 address, u32 a, u32 b, u32 c, u32 d) {
+  asm volatile("stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};"
+               ::"r"(address), "r"(a), "r"(b), "r"(c), "r"(d) : "memory");
+}
+TW_DEVICE void store_matrices_transposed(u32 address, u32 a, u32 b) {
+  asm volatile("stmatrix.sync.aligned.m8n8.x2.trans.shared.b16 [%0], {%1, %2};" ::"r"(address), "r"(a), "r"(b) : "memory");
+}
+
+// ---- mbarriers
+
+TW_DEVICE void mbarrier_init(u32 barrier, int arrivals) {
+  asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals) : "memory");
+}
+TW_DEVICE void mbarrier_init_fence() { asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory"); }
+TW_DEVICE void mbarrier_arrive(u32 barrier) {
+  asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory");
+}
+TW_DEVICE void mbarrier_arrive_peer(u32 barrier) {
+  asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(barrier) : "memory");
+}
+// Arrives, and makes the current phase wait for `bytes` more bytes.
+TW_DEVICE void mbarrier_arrive_expecting(u32 barrier, int bytes) {
+  asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes) : "memory");
+}
+// Returns once the phase of this parity is over. On a new barrier, parity 1 counts as over.
+TW_DEVICE void mbarrier_wait(u32 barrier, u32 parity) {
+  asm volatile("{.reg .pred over; AGAIN: mbarrier.try_wait.parity.shared::cta.b64 over, [%0], %1; @!over bra AGAIN;}"
+               ::"r"(barrier), "r"(parity) : "memory");
+}
+// The same, for data that peers sent with store_peer.
+TW_DEVICE void mbarrier_wait_for_peers(u32 barrier, u32 parity) {
+  asm volatile("{.reg .pred over; AGAIN: mbarrier.try_wait.parity.acquire.cluster.shared::cta.b64 over, [%0], %1;"
+               " @!over bra AGAIN;}" ::"r"(barrier), "r"(parity) : "memory");
+}
+
+// ---- TMA, on four-dimensional tensors
+
+TW_DEVICE void tma_prefetch_map(const TensorMap* map) { asm volatile("prefetch.tensormap [%0];" ::"l"(map) : "memory"); }
+TW_DEVICE void tma_prefetch(const TensorMap* map, Coordinates at) {
+  asm volatile("cp.async.bulk.prefetch.tensor.4d.L2.global [%0, {%1, %2, %3, %4}];"
+               ::"l"(map), "r"(at.col), "r"(at.row), "r"(at.inner), "r"(at.outer) : "memory");
+}
+TW_DEVICE void tma_load(u32 destination, const TensorMap* map, Coordinates at, u32 barrier) {
+  asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
+               " [%0], [%1, {%2, %3, %4, %5}], [%6];"
+               ::"r"(destination), "l"(map), "r"(at.col), "r"(at.row), "r"(at.inner), "r"(at.outer), "r"(barrier)
+               : "memory");
+}
+// Writes the box, and signals the barrier, at the same addresses in every block whose bit is set in `ranks`.
+TW_DEVICE void tma_load_multicast(u32 destination, const TensorMap* map, Coordinates at, u32 barrier, u16 ranks) {
+  asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
+               " [%0], [%1, {%2, %3, %4, %5}], [%6], %7;"
+               ::"r"(destination), "l"(map), "r"(at.col), "r"(at.row), "r"(at.inner), "r"(at.outer), "r"(barrier),
+               "h"(ranks) : "memory");
+}
+// Every thread that wrote the source runs this, and then meets the thread that will call tma_store.
+TW_DEVICE void tma_store_fence() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+TW_DEVICE void tma_store(const TensorMap* map, Coordinates at, u32 source) {
+  asm volatile("cp.async.bulk.tensor.4d.global.shared::cta.bulk_group [%0, {%1, %2, %3, %4}], [%5];"
+               ::"l"(map), "r"(at.col), "r"(at.row), "r"(at.inner), "r"(at.outer), "r"(source) : "memory");
+}
+TW_DEVICE void tma_store_commit() { asm volatile("cp.async.bulk.commit_group;" ::: "memory"); }
+// Returns once all but this thread's latest PENDING groups of stores have read their source.
+template <int PENDING> TW_DEVICE void tma_store_wait() {
+  asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(PENDING) : "memory");
+}
+
+// ---- wgmma. The instruction itself is generated, in wgmma.cuh: its operand list depends on the tile.
+
+TW_DEVICE void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+TW_DEVICE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+template <int PENDING> TW_DEVICE void wgmma_wait() {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory");
+}
+// Keeps the compiler from moving a use of an accumulator above the wait that makes it valid.
+TW_DEVICE void pin(float& value) { asm volatile("" : "+f"(value)::"memory"); }
+
+// ---- Arithmetic. Conversions round to nearest, ties to even.
+
+TW_DEVICE float from_bits(u32 bits) { return __uint_as_float(bits); }
+TW_DEVICE float widen(fp16 value) {
+  float wide;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(value.bits));
+  return wide;
+}
+TW_DEVICE u32 pack_fp16(float low, float high) {
+  u32 pair;
+  asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  return pair;
+}
+TW_DEVICE u32 pack_bf16(float low, float high) {
+  u32 pair;
+  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  return pair;
+}
+TW_DEVICE float fast_exp2(float x) {
+  float y;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x));
+  return y;
+}
+TW_DEVICE float fast_reciprocal(float x) {
+  float y;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x));
+  return y;
+}
+
+}  // namespace ptx

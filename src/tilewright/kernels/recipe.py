@@ -1,0 +1,105 @@
+"""Lowering: a product and a config become a Recipe, the launches that compute it and the scratch memory they need."""
+
+import math
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
+
+from tilewright.kernels import repack
+from tilewright.kernels.arguments import BATCH_AXES
+from tilewright.kernels.hopper.config import HopperConfig
+from tilewright.kernels.hopper.launch import launch
+from tilewright.problem.gemm import FULL_ALIGNMENT
+from tilewright.problem.product import Product
+from tilewright.problem.view import Slot, View
+from tilewright.runtime.kernel import Kernel, Launch
+
+# One launch counts in 32 bits. Larger products are cut into parts, at powers of two so that alignment survives.
+MAX_EXTENT = 1 << 30
+MAX_TILES = 1 << 27
+
+
+@dataclass(frozen=True)
+class Recipe:
+    config: HopperConfig
+    steps: tuple[Launch, ...]
+    scratch_bytes: int
+
+    @property
+    def kernels(self) -> list[Kernel]:
+        return list(dict.fromkeys(step.kernel for step in self.steps))
+
+
+def lower(product: Product, config: HopperConfig, overwritten: Collection[str] = ()) -> Recipe:
+    """`overwritten` names the inputs that share memory with D. Like operands that TMA cannot read, they are copied."""
+    if not product.d.size:
+        return Recipe(config, (), 0)
+    steps: list[Launch] = []
+    scratch_bytes = 0
+    turned = {"a": product.layout[0] == "t", "b": product.layout[1] == "t"}
+    for name, view in product.inputs.items():
+        unreadable = name in turned and (view.transposed if turned[name] else view).row_alignment < FULL_ALIGNMENT
+        if view.size and (unreadable or name in overwritten):
+            turn = _copy_transposed(name, view, turned.get(name, False))
+            copy, launches = repack.repack(view.transposed if turn else view, scratch_bytes)
+            product = replace(product, **{name: copy.transposed if turn else copy})
+            steps += launches
+            scratch_bytes = _round_up(copy.offset + _padded_bytes(copy), 256)
+
+    if product.k == 0:
+        # Multiply zeros. TMA supplies all but the first, since it reads whatever lies outside a tensor as zero.
+        zero, fill = repack.zero(product.a.dtype, scratch_bytes)
+        a, b = zero.broadcast_to((*product.d.shape[:-1], 1)), zero.broadcast_to((*product.batch_shape, 1, product.n))
+        product, scratch_bytes = replace(product, a=a, b=b), scratch_bytes + 256
+        steps.append(fill)
+
+    passes = [product]
+    if product.k > MAX_EXTENT:
+        sums = replace(View.packed(Slot.SCRATCH, "fp32", product.d.shape), offset=scratch_bytes)
+        scratch_bytes = sums.span[1]
+        passes = list(_passes_over_k(product, sums))
+    steps += [launch(config, part) for one_pass in passes for part in _parts(one_pass, config)]
+    return Recipe(config, tuple(steps), scratch_bytes)
+
+
+def _copy_transposed(name: str, view: View, stored_transposed: bool) -> bool:
+    """A copy keeps its operand's layout, unless rows along m or n would be mostly padding."""
+    if name == "a":
+        return stored_transposed and view.shape[-2] >= 8
+    return stored_transposed or (name == "b" and view.shape[-1] < 8)
+
+
+def _padded_bytes(copy: View) -> int:
+    cols = copy.shape[-1] if copy.shape else 1
+    return copy.span[1] - copy.offset + (repack.pitch(cols, copy.itemsize) - cols) * copy.itemsize
+
+
+def _passes_over_k(product: Product, sums: View) -> Iterator[Product]:
+    """Each pass adds its range of K to FP32 `sums`. The first brings in C, and the last finishes the epilogue."""
+    for start in range(0, product.k, MAX_EXTENT):
+        stop = min(start + MAX_EXTENT, product.k)
+        part = replace(product, a=product.a.sliced(-1, start, stop), b=product.b.sliced(-2, start, stop))
+        if start > 0:
+            part = replace(part, c=sums, beta=1.0)
+        yield part if stop == product.k else replace(part, d=sums, bias=None, activation=None)
+
+
+def _parts(product: Product, config: HopperConfig) -> Iterator[Product]:
+    """Parts that each fit one launch."""
+    product = product.squeezed()
+    shape, batch = product.d.shape, product.batch_shape
+    rows, cols = (product.n, product.m) if config.swap else (product.m, product.n)
+    tiles = math.prod(batch) * math.ceil(rows / config.tile_rows) * math.ceil(cols / config.tile_cols)
+    if len(batch) > BATCH_AXES:
+        axis, step = batch.index(min(batch)), 1
+    elif max(shape) > MAX_EXTENT or tiles > MAX_TILES:
+        axis = shape.index(max(shape))
+        step = 1 << (shape[axis] - 1).bit_length() - 1
+    else:
+        yield product
+        return
+    for start in range(0, shape[axis], step):
+        yield from _parts(product.sliced(axis, start, min(start + step, shape[axis])), config)
+
+
+def _round_up(value: int, step: int) -> int:
+    return -(-value // step) * step

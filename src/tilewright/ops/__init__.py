@@ -1,0 +1,1 @@
+"""The operations that programs call, from the caller's arrays to a queued launch."""

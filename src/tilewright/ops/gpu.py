@@ -1,0 +1,111 @@
+"""The GPU path: a Recipe bound to a device."""
+
+from typing import Any, NamedTuple
+
+from tilewright.errors import DeviceError, InvalidTypeError, LibraryError
+from tilewright.kernels import Recipe, lower
+from tilewright.kernels.arguments import STORAGE
+from tilewright.kernels.hopper.space import OUTPUT_TYPES
+from tilewright.library.active import Active
+from tilewright.model import estimate
+from tilewright.ops.choice import choose
+from tilewright.ops.request import Options, Request
+from tilewright.problem.view import Slot
+from tilewright.runtime import cache
+from tilewright.runtime.arrays import Kind
+from tilewright.runtime.arrays.kind import Allocator
+from tilewright.runtime.device import Device, Launcher
+from tilewright.runtime.kernel import Launch
+
+_D, _SCRATCH, _ALPHA, _BETA = map(int, (Slot.D, Slot.SCRATCH, Slot.ALPHA, Slot.BETA))
+
+
+class _Bound(NamedTuple):
+    launchers: list[Launcher]
+    allocate_scratch: Allocator | None
+
+
+class GpuCall:
+    """One product, ready to launch on any arrays that have the signatures it was made for."""
+
+    def __init__(
+        self, request: Request, options: Options, kind: Kind, like: Any, allocates: bool, active: Active | None
+    ) -> None:
+        assert request.gpu is not None
+        self.request, self._kind, self._gpu, self._active = request, kind, request.gpu, active
+        self._device = kind.device(request.gpu)
+        product = request.product
+        for name, view in product.inputs.items():
+            allowed = OUTPUT_TYPES if name == "c" else STORAGE
+            if name not in ("a", "b") and view.dtype not in allowed:
+                raise InvalidTypeError(f"{name} is {view.dtype}, but on a GPU must be one of {', '.join(allowed)}.")
+        self.config, self._reason = choose(request, options.config, self._device.gpu, active)
+        self._allocate = kind.allocator(like, request.shape, product.d.dtype) if allocates else None
+        self._out_span = product.d.span
+        self._input_spans = [(name, view.slot, *view.span) for name, view in product.inputs.items()]
+        # Each element of C is read before the same thread replaces it, so a C that is exactly D needs no copy.
+        c, d = product.c, product.d
+        self._c_can_be_d = c is not None and (c.dtype, c.strides) == (d.dtype, d.strides)
+        self._usual = self._bind((), like)
+        self._with_copies: dict[tuple[str, ...], _Bound] = {(): self._usual}
+
+    def explain(self) -> str:
+        recipe = lower(self.request.product, self.config)
+        lines = [str(self.request.problem), f"{self.config}: {self._reason}"]
+        lines += [f"launches {kernel.name}" for kernel in recipe.kernels]
+        lines += [f"uses {recipe.scratch_bytes} bytes of scratch memory"] * bool(recipe.scratch_bytes)
+        if not self.request.problem.empty:
+            lines.append(estimate(self.request.problem, self.config, self._device.gpu).explain())
+        return "\n".join(lines)
+
+    def __call__(self, values: list[Any], out: Any) -> Any:
+        if type(values[_ALPHA]) is complex or type(values[_BETA]) is complex:
+            raise InvalidTypeError("alpha or beta is complex, but a real product needs real ones.")
+        if self._allocate is not None:
+            result, values[_D] = self._allocate()
+            launchers, allocate_scratch = self._usual
+        else:
+            result = out
+            launchers, allocate_scratch = self._bound_for(values, out)
+        if allocate_scratch is not None:
+            _scratch, values[_SCRATCH] = allocate_scratch()  # held until the launches are queued
+        stream = self._kind.stream(self._gpu)
+        for launcher in launchers:
+            launcher(values, stream)
+        return self._kind.finish(result, self.request.shape, self._gpu, out is not None)
+
+    def _bound_for(self, values: list[Any], out: Any) -> _Bound:
+        start, end = values[_D] + self._out_span[0], values[_D] + self._out_span[1]
+        overwritten = tuple(
+            name
+            for name, slot, low, high in self._input_spans
+            if values[slot] + low < end
+            and start < values[slot] + high
+            and not (name == "c" and self._c_can_be_d and values[slot] == values[_D])
+        )
+        if overwritten not in self._with_copies:
+            self._with_copies[overwritten] = self._bind(overwritten, out)
+        return self._with_copies[overwritten]
+
+    def _bind(self, overwritten: tuple[str, ...], like: Any) -> _Bound:
+        recipe: Recipe = lower(self.request.product, self.config, overwritten)
+        launchers = [_bind_launch(launch, self._device, self._active) for launch in recipe.steps]
+        scratch = self._kind.scratch_allocator(like, recipe.scratch_bytes) if recipe.scratch_bytes else None
+        return _Bound(launchers, scratch)
+
+
+def _bind_launch(launch: Launch, device: Device, active: Active | None) -> Launcher:
+    """With the library's binary if it has one that loads, and else with the compile cache's."""
+    kernel, arch = launch.kernel, device.gpu.arch
+    trouble = "is not in"
+    if active is not None and (binary := active.binary(kernel, arch)) is not None:
+        try:
+            return device.bind(launch, binary)
+        except DeviceError:
+            trouble = "is too new for this driver in"
+    if active is not None and active.strict:
+        raise LibraryError(
+            f"{kernel.name} {trouble} {active.path}, and strict=True forbids compiling it. "
+            "Tune library.misses into the library, or pass strict=False."
+        )
+    return device.bind(launch, cache.binary(kernel, arch, device.compiler))

@@ -1,0 +1,136 @@
+"""tw.matmul and tw.plan."""
+
+from typing import Any
+
+from tilewright.errors import InvalidValueError
+from tilewright.kernels import Config
+from tilewright.ops.dispatch import Dispatcher, host_number
+from tilewright.ops.request import Options, Request
+from tilewright.problem import Problem
+
+_run = Dispatcher().run
+
+
+def matmul(
+    a: Any,
+    b: Any,
+    *,
+    c: Any = None,
+    alpha: Any = 1,
+    beta: Any = None,
+    bias: Any = None,
+    activation: str | None = None,
+    out: Any = None,
+    out_dtype: Any = None,
+    precision: str | None = None,
+    batch_invariant: bool = False,
+    config: Config | str | None = None,
+) -> Any:
+    """D = activation(alpha * a @ b + beta * c + bias), as an array of the caller's kind, on the caller's stream.
+
+    Shapes broadcast as in `numpy.matmul`. `c` broadcasts to the result, and `beta` is 1 if `c` is given. `bias` has
+    one value for each column. `activation` is "relu", "gelu", "gelu_tanh" or "silu". `alpha` and `beta` may be
+    arrays on the device, read when the kernel runs. `out` may overlap the inputs. With `batch_invariant`, a row of
+    the result has the same bits whatever other rows are in the call. `config` forces a kernel from `suggest`.
+
+    >>> import numpy as np
+    >>> matmul(np.ones((2, 3), "float32"), np.ones((3, 2), "float32"), alpha=2).tolist()
+    [[6.0, 6.0], [6.0, 6.0]]
+    """
+    return _run(a, b, c, alpha, beta, bias, out, (activation, out_dtype, precision, batch_invariant, config))
+
+
+def plan(
+    a: Any,
+    b: Any,
+    *,
+    c: Any = None,
+    alpha: Any = 1,
+    beta: Any = None,
+    bias: Any = None,
+    activation: str | None = None,
+    out: Any = None,
+    out_dtype: Any = None,
+    precision: str | None = None,
+    batch_invariant: bool = False,
+    config: Config | str | None = None,
+) -> "Plan":
+    """Choose and compile the kernel for `matmul` with these arguments, without running it.
+
+    >>> import numpy as np
+    >>> w = np.ones((3, 2), "float32")
+    >>> linear = plan(np.ones((8, 3), "float32"), w)
+    >>> linear(np.ones((1, 3), "float32"), w).tolist()
+    [[3.0, 3.0]]
+    """
+    return Plan(a, b, c, alpha, beta, bias, out, Options(activation, out_dtype, precision, batch_invariant, config))
+
+
+class Plan:
+    """A product with its config settled. It holds no arrays, and takes any m. Make one with `plan`."""
+
+    def __init__(self, a: Any, b: Any, c: Any, alpha: Any, beta: Any, bias: Any, out: Any, options: Options) -> None:
+        self._first: Request | None = None
+        self._dispatcher = Dispatcher(self._admit)
+        call = self._dispatcher.resolve(a, b, c, alpha, beta, bias, out, options)[0]
+        self._first, self._explain = call.request, call.explain
+        self.config: Config | None = call.config  # None on the CPU
+        self.problem: Problem = call.request.problem
+        self._options = options._replace(out_dtype=self.problem.out_dtype, config=self.config)
+        self._alpha = host_number(alpha, "alpha")
+        self._beta = None if beta is None else host_number(beta, "beta")
+        self._arrays = sorted(call.request.product.inputs.keys() - {"a", "b"})
+
+    def __call__(
+        self,
+        a: Any,
+        b: Any,
+        *,
+        c: Any = None,
+        alpha: Any = None,
+        beta: Any = None,
+        bias: Any = None,
+        out: Any = None,
+        **settled: Any,
+    ) -> Any:
+        """Numbers for `alpha` and `beta` default to the plan's. Arrays that it was made with must be passed again."""
+        if settled:
+            raise InvalidValueError(f"a plan's call takes c, alpha, beta, bias and out, but not {', '.join(settled)}.")
+        if self._arrays:
+            given = {"c": c, "alpha": alpha, "beta": beta, "bias": bias}
+            if missing := [name for name in self._arrays if given[name] is None]:
+                raise InvalidValueError(f"the plan was made with {missing[0]}, but holds no arrays: pass it again.")
+        alpha, beta = self._alpha if alpha is None else alpha, self._beta if beta is None else beta
+        return self._dispatcher.run(a, b, c, alpha, beta, bias, out, self._options)
+
+    def explain(self) -> str:
+        """What runs, why it was chosen, and the model's account of its time."""
+        return self._explain()
+
+    def __repr__(self) -> str:
+        return f"<Plan for {self.problem}: {self.config or 'CPU'}>"
+
+    def _admit(self, request: Request) -> None:
+        if self._first is None:
+            return
+        planned, given = _settled(self._first), _settled(request)
+        for name, value in given.items():
+            if None not in (value, planned[name]) and value != planned[name]:
+                raise InvalidValueError(
+                    f"the plan was made for {name} {planned[name]}, but this call has {value}. "
+                    "A plan takes any m, and nothing else may change: make another."
+                )
+
+
+def _settled(request: Request) -> dict[str, Any]:
+    """What a plan fixes. A layout is None where a size of 1 leaves it open."""
+    problem = request.problem
+    return {
+        "the device": "CPU" if request.gpu is None else f"GPU {request.gpu}",
+        "n =": problem.n,
+        "k =": problem.k,
+        "the types": (problem.dtype, problem.b_dtype),
+        "b's batch": request.b_batch,
+        "a's layout": problem.layout[0] if min(problem.m, problem.k) > 1 else None,
+        "b's layout": problem.layout[1] if min(problem.n, problem.k) > 1 else None,
+    }

@@ -1,0 +1,182 @@
+"""The Problem record: all that the choice of a kernel may depend on."""
+
+import json
+import math
+import operator
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from typing import Any, NamedTuple
+
+from tilewright.errors import InvalidTypeError, InvalidValueError, UnsupportedError, unknown
+from tilewright.problem import dtypes
+from tilewright.problem.epilogue import Epilogue
+
+LAYOUTS = ("nn", "nt", "tn", "tt")
+PRECISIONS = ("tf32", "bf16x3", "bf16x6", "fast")
+FULL_ALIGNMENT = 16  # bytes: no kernel asks for more
+MAX_SIZE = 1 << 40  # past the memory of any GPU, and small enough for the model's floats to stay exact
+
+
+class Operand(NamedTuple):
+    """How one matrix is stored."""
+
+    dtype: str
+    transposed: bool
+    alignment: int  # the largest power of two, up to 16 bytes, that divides its address and its pitches
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class Problem:
+    """`batch` products D[m,n] = A[m,k] @ B[k,n].
+
+    `layout` has a letter for A and one for B: "n" is row-major as written and "t" is stored transposed, so
+    `x @ w.T` is "nt". `alignment` is in bytes, one number or three (for A, B and D), and defaults to what
+    contiguous arrays of these sizes have.
+
+    >>> Problem(16, 4096, 4096, dtype="bfloat16", epilogue="bias+relu").key
+    '{"epilogue":"bias+relu","k":4096,"m":16,"n":4096}'
+    """
+
+    m: int
+    n: int
+    k: int
+    batch: int
+    dtype: str
+    b_dtype: str
+    out_dtype: str
+    a_format: str | None
+    b_format: str | None
+    layout: str
+    alignment: tuple[int, int, int] | None
+    precision: str | None
+    batch_invariant: bool
+    epilogue: Epilogue
+
+    def __init__(
+        self,
+        m: int,
+        n: int,
+        k: int,
+        *,
+        dtype: Any = "bf16",
+        b_dtype: Any = None,
+        out_dtype: Any = None,
+        a_format: str | None = None,
+        b_format: str | None = None,
+        layout: str = "nt",
+        batch: int = 1,
+        alignment: int | Sequence[int] | None = None,
+        precision: str | None = None,
+        batch_invariant: bool = False,
+        epilogue: str | Epilogue | None = None,
+    ) -> None:
+        dtype = dtypes.canonical(dtype)
+        if not isinstance(layout, str) or layout.lower() not in LAYOUTS:
+            raise unknown("layout", layout, LAYOUTS)
+        if precision is not None and precision not in PRECISIONS:
+            raise unknown("precision", precision, PRECISIONS)
+        if batch_invariant not in (True, False):
+            raise InvalidTypeError(f"batch_invariant is {batch_invariant!r}, but must be True or False.")
+        for name, value in (("a_format", a_format), ("b_format", b_format)):
+            if value is not None:
+                raise UnsupportedError(f"{name} is {value!r}, but scaled operands are not supported. Leave it out.")
+        self.__dict__.update(
+            {name: whole_number(name, value) for name, value in (("m", m), ("n", n), ("k", k), ("batch", batch))},
+            dtype=dtype,
+            b_dtype=dtype if b_dtype is None else dtypes.canonical(b_dtype),
+            out_dtype=dtypes.DTYPES[dtype].result if out_dtype is None else dtypes.canonical(out_dtype),
+            a_format=a_format,
+            b_format=b_format,
+            layout=layout.lower(),
+            precision=precision,
+            batch_invariant=bool(batch_invariant),
+            epilogue=Epilogue.parse(epilogue),
+        )
+        given = None if alignment is None else _alignments(alignment, (self.dtype, self.b_dtype, self.out_dtype))
+        self.__dict__["alignment"] = None if given == self.contiguous_alignment else given
+
+    @property
+    def row_lengths(self) -> tuple[int, int, int]:
+        """Elements in one stored row of A, of B and of D."""
+        return self.m if self.layout[0] == "t" else self.k, self.k if self.layout[1] == "t" else self.n, self.n
+
+    @property
+    def contiguous_alignment(self) -> tuple[int, ...]:
+        """The alignment of A, B and D when each is contiguous. A lone row has no pitch to spoil it."""
+        sizes = (self.m * self.k, self.k * self.n, self.m * self.n)
+        return tuple(
+            FULL_ALIGNMENT if size * self.batch <= length else math.gcd(length * dtypes.itemsize(dtype), FULL_ALIGNMENT)
+            for dtype, length, size in zip(self._dtypes, self.row_lengths, sizes, strict=True)
+        )
+
+    @property
+    def operands(self) -> tuple[Operand, ...]:
+        """A, B and D."""
+        transposed = (self.layout[0] == "t", self.layout[1] == "t", False)
+        return tuple(map(Operand, self._dtypes, transposed, self.alignment or self.contiguous_alignment))
+
+    @property
+    def _dtypes(self) -> tuple[str, str, str]:
+        return self.dtype, self.b_dtype, self.out_dtype
+
+    @property
+    def flops(self) -> int:
+        return 2 * self.batch * self.m * self.n * self.k
+
+    @property
+    def empty(self) -> bool:
+        return self.flops == 0
+
+    def to_dict(self) -> dict[str, Any]:
+        """Every field, ready for JSON. `Problem(**problem.to_dict())` is the same problem."""
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        return values | {"epilogue": str(self.epilogue), "alignment": self.alignment and list(self.alignment)}
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """The keywords that differ from their defaults."""
+        defaults = Problem(self.m, self.n, self.k, dtype=self.dtype).to_dict() | {"dtype": "bf16"}
+        return {name: value for name, value in self.to_dict().items() if value != defaults[name]}
+
+    @property
+    def key(self) -> str:
+        """Canonical JSON with defaults left out, so that a stored key outlives the arrival of new fields."""
+        return json.dumps({"m": self.m, "n": self.n, "k": self.k} | self.options, sort_keys=True, separators=(",", ":"))
+
+    def __repr__(self) -> str:
+        options = {"dtype": self.dtype, "layout": self.layout} | self.options
+        return f"Problem({self.m}, {self.n}, {self.k}, {', '.join(f'{k}={v!r}' for k, v in options.items())})"
+
+    def __str__(self) -> str:
+        extras = [f"{name}={value}" for name, value in self.options.items() if name not in ("dtype", "layout")]
+        return " ".join([f"{self.m}x{self.n}x{self.k}", self.dtype, self.layout, *extras])
+
+
+def describe_layout(layout: str) -> str:
+    """A layout spelt out for people, since cuBLAS users know "nt" as TN."""
+    a, b = ("A[m,k]", "A[k,m].T")[layout[0] == "t"], ("B[k,n]", "B[n,k].T")[layout[1] == "t"]
+    return f"{layout} is {a} @ {b}, which cuBLAS calls {layout[::-1].upper()}"
+
+
+def whole_number(name: str, value: Any, least: int = 0) -> int:
+    try:
+        if isinstance(value, bool):
+            raise TypeError
+        number = operator.index(value)
+    except TypeError:
+        raise InvalidTypeError(f"{name} is {value!r}, but must be a whole number.") from None
+    if not least <= number <= MAX_SIZE:
+        raise InvalidValueError(f"{name} is {number}, but must be between {least} and 2^40.")
+    return number
+
+
+def _alignments(alignment: Any, types: tuple[str, str, str]) -> tuple[int, ...]:
+    values = list(alignment) if isinstance(alignment, list | tuple) else [alignment] * 3
+    values = [whole_number("alignment", value, least=1) for value in values]
+    if len(values) != 3 or any(value & (value - 1) for value in values):
+        raise InvalidValueError(
+            f"alignment is {alignment!r}, but must be a power of two in bytes, or three of them for A, B and D."
+        )
+    return tuple(
+        min(max(value, dtypes.itemsize(dtype)), FULL_ALIGNMENT) for value, dtype in zip(values, types, strict=True)
+    )

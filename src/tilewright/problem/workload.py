@@ -1,0 +1,51 @@
+"""A workload: distinct problems, each with the number of times that it runs."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from types import MappingProxyType
+from typing import Any
+
+from tilewright.errors import InvalidTypeError
+from tilewright.problem.gemm import Problem, whole_number
+
+
+class Workload:
+    """Problems in the order of their first appearance. Repeats add up in `counts`.
+
+    >>> workload = Workload([Problem(1, 8, 8), (Problem(1, 8, 8), 4)])
+    >>> len(workload), workload.counts[workload[0]]
+    (1, 5)
+    """
+
+    def __init__(self, problems: Iterable[Problem | tuple[Problem, int]] = ()) -> None:
+        counts: dict[Problem, int] = {}
+        for item in problems.counts.items() if isinstance(problems, Workload) else problems:
+            problem, count = item if isinstance(item, tuple) and len(item) == 2 else (item, 1)
+            if not isinstance(problem, Problem):
+                raise InvalidTypeError(f"a workload holds Problems or (Problem, count) pairs, but was given {item!r}.")
+            counts[problem] = counts.get(problem, 0) + whole_number("count", count, least=1)
+        self._counts = counts
+
+    @property
+    def counts(self) -> Mapping[Problem, int]:
+        return MappingProxyType(self._counts)
+
+    def to_dicts(self) -> list[dict[str, Any]]:
+        return [problem.to_dict() | {"count": count} for problem, count in self._counts.items()]
+
+    def __iter__(self) -> Iterator[Problem]:
+        return iter(self._counts)
+
+    def __len__(self) -> int:
+        return len(self._counts)
+
+    def __getitem__(self, index: int) -> Problem:
+        return list(self._counts)[index]
+
+    def __add__(self, other: "Workload") -> "Workload":
+        return Workload([*self._counts.items(), *other._counts.items()])
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Workload) and self._counts == other._counts
+
+    def __repr__(self) -> str:
+        return f"Workload({list(self._counts.items())})"

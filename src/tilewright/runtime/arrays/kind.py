@@ -1,0 +1,60 @@
+"""What the package needs from an array library."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from tilewright.errors import InvalidTypeError
+from tilewright.runtime.cuda.device import device
+from tilewright.runtime.device import Device
+
+# Makes a new row-major array, and returns it with its address.
+Allocator = Callable[[], tuple[Any, int]]
+
+
+class Spec(NamedTuple):
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]  # in elements
+    dtype: str
+    gpu: int | None  # the GPU's index, or None for the host's memory
+    misalignment: int  # the address, modulo 16
+
+
+class Kind(ABC):
+    name: str
+
+    @abstractmethod
+    def read(self, array: Any, name: str) -> tuple[Any, int, Any]:
+        """The array's signature, its address, and whatever must stay alive while that address is used.
+
+        This runs on every call. Arrays with equal signatures have the same Spec. An array named "out" will be written.
+        """
+
+    def spec(self, signature: Any, name: str) -> Spec:
+        """Runs once for each new signature, so it is the place for checks that can wait."""
+        return Spec(*signature)
+
+    @abstractmethod
+    def allocator(self, like: Any, shape: tuple[int, ...], dtype: str) -> Allocator:
+        """For results on the device of `like`, to which it keeps no reference."""
+
+    def scratch_allocator(self, like: Any, size: int) -> Allocator:
+        """For memory that may be dropped as soon as its launches are queued, even while a graph is captured."""
+        return self.allocator(like, (size,), "int8")
+
+    def device(self, gpu: int) -> Device:
+        return device(gpu)
+
+    def stream(self, gpu: int) -> int:
+        """The handle of the caller's current stream."""
+        return 0
+
+    def finish(self, result: Any, shape: tuple[int, ...], gpu: int | None, given: bool) -> Any:
+        """What the caller gets, once the work is queued. `given` says that the result is the caller's `out`."""
+        return result
+
+    def foreign(self, array: Any, name: str) -> InvalidTypeError:
+        return InvalidTypeError(
+            f"{name} is a {type(array).__module__}.{type(array).__name__}, but a is a {self.name}. All the arrays of "
+            "a call must come from one library, which orders their streams: convert with its from_dlpack or asarray."
+        )

@@ -1,0 +1,78 @@
+"""The Device for NVIDIA GPUs. It works in the primary context, which torch, CuPy and JAX share."""
+
+import functools
+import threading
+from typing import Any
+
+from tilewright.runtime.cuda.driver import check, driver, driver_version, inside, probe
+from tilewright.runtime.cuda.launcher import launch_config, launcher
+from tilewright.runtime.cuda.timer import GraphTimer
+from tilewright.runtime.device import Compiler, Launcher
+from tilewright.runtime.kernel import Kernel, Launch
+from tilewright.runtime.nvrtc import Nvrtc
+
+
+@functools.cache
+def device(index: int = 0) -> "CudaDevice":
+    return CudaDevice(index)
+
+
+class CudaDevice:
+    def __init__(self, index: int) -> None:
+        self.gpu = probe(index)
+        self.compiler: Compiler = Nvrtc()
+        self.driver_version = driver_version()
+        self.context = check(driver().cuDevicePrimaryCtxRetain(index))
+        self._functions: dict[bytes, tuple[Any, int]] = {}
+        self._lock = threading.Lock()
+
+    def bind(self, launch: Launch, binary: bytes) -> Launcher:
+        with self._lock:
+            if binary not in self._functions:
+                self._functions[binary] = self._load(launch.kernel, binary)
+        function, resident = self._functions[binary]
+        clusters = min(launch.clusters, resident) if launch.persistent else launch.clusters
+        return launcher(self.context, function, launch, clusters)
+
+    def _load(self, kernel: Kernel, binary: bytes) -> tuple[Any, int]:
+        """The kernel's function, and how many of its clusters the GPU holds at once."""
+        with inside(self.context) as cu:
+            # Loading is safe while a graph is being captured, but the driver must be told so.
+            mode = check(cu.cuThreadExchangeStreamCaptureMode(cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED))
+            try:
+                function = check(cu.cuModuleGetFunction(check(cu.cuModuleLoadData(binary)), kernel.name.encode()))
+                attribute = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+                check(cu.cuFuncSetAttribute(function, attribute, kernel.shared_bytes))
+                if kernel.cluster > 1:
+                    config = launch_config(kernel, self.gpu.sms, dependent=False)
+                    return function, check(cu.cuOccupancyMaxActiveClusters(function, config))
+                per_sm = cu.cuOccupancyMaxActiveBlocksPerMultiprocessor(function, kernel.threads, kernel.shared_bytes)
+                return function, check(per_sm) * self.gpu.sms
+            finally:
+                cu.cuThreadExchangeStreamCaptureMode(mode)
+
+    def allocate(self, size: int) -> int:
+        with inside(self.context) as cu:
+            return int(check(cu.cuMemAlloc(max(size, 1))))
+
+    def free(self, address: int) -> None:
+        with inside(self.context) as cu:
+            check(cu.cuMemFree(address))
+
+    def fill(self, address: int, size: int, byte: int, stream: int) -> None:
+        with inside(self.context) as cu:
+            check(cu.cuMemsetD8Async(address, byte, size, stream))
+
+    def read(self, address: int, size: int, stream: int) -> bytes:
+        data = bytearray(size)
+        with inside(self.context) as cu:
+            check(cu.cuMemcpyDtoHAsync(data, address, size, stream))
+            check(cu.cuStreamSynchronize(stream))
+        return bytes(data)
+
+    def synchronize(self, stream: int) -> None:
+        with inside(self.context) as cu:
+            check(cu.cuStreamSynchronize(stream))
+
+    def timer(self) -> GraphTimer:
+        return GraphTimer(self.context)

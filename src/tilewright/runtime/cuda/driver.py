@@ -1,0 +1,90 @@
+"""Starting the driver, and asking it which GPUs there are."""
+
+import contextlib
+import functools
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from tilewright import hardware
+from tilewright.errors import DeviceError
+from tilewright.runtime.nvrtc import INSTALL_HINT
+
+
+@functools.cache
+def driver() -> Any:
+    """The initialised driver API, or a DeviceError that says what is missing."""
+    try:
+        from cuda.bindings import driver as api
+    except ImportError as error:
+        raise DeviceError(f"cuda-bindings is not installed, so no GPU can be used. {INSTALL_HINT}") from error
+    try:
+        (status,) = api.cuInit(0)
+    except (RuntimeError, OSError) as error:
+        raise DeviceError("no NVIDIA driver was found. Running kernels needs a GPU and its driver.") from error
+    if status:
+        raise DeviceError(f"the NVIDIA driver found no usable GPU ({status.name}).")
+    return api
+
+
+def check(result: tuple[Any, ...]) -> Any:
+    """The value that a driver call returned beside its status."""
+    if result[0]:
+        raise DeviceError(f"the CUDA driver reported {result[0].name}.")
+    return result[1] if len(result) > 1 else None
+
+
+def gpu_count() -> int:
+    try:
+        return int(check(driver().cuDeviceGetCount()))
+    except DeviceError:
+        return 0
+
+
+def driver_version() -> str:
+    version = check(driver().cuDriverGetVersion())
+    return f"CUDA {version // 1000}.{version % 1000 // 10}"
+
+
+def product_name(index: int) -> str:
+    return str(check(driver().cuDeviceGetName(256, index)).split(b"\0")[0].decode())
+
+
+@functools.cache
+def probe(index: int) -> hardware.Gpu:
+    """The catalogue's record for a GPU that has its traits, or else one made from what the driver reports."""
+    cu = driver()
+
+    def read(name: str) -> int:
+        return int(check(cu.cuDeviceGetAttribute(getattr(cu.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}"), index)))
+
+    capability = f"{read('COMPUTE_CAPABILITY_MAJOR')}{read('COMPUTE_CAPABILITY_MINOR')}"
+    traits = hardware.Traits(
+        arch=f"sm_{capability}" + ("a" if capability == "90" else ""),
+        sms=read("MULTIPROCESSOR_COUNT"),
+        shared_bytes=read("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"),
+        dram_gbs=round(2 * read("MEMORY_CLOCK_RATE") * read("GLOBAL_MEMORY_BUS_WIDTH") / 8e6),
+    )
+    known = hardware.catalogue().values()
+    if match := next((gpu for gpu in known if traits.matches(gpu.traits)), None):
+        return match
+    kin = next((gpu for gpu in known if gpu.arch == traits.arch), hardware.named(hardware.DEFAULT_GPU))
+    return replace(
+        kin,
+        name=re.sub(r"\W+", "-", product_name(index).lower().removeprefix("nvidia ")),
+        tensor_tflops=kin.tensor_tflops * traits.sms / kin.sms,
+        l2_bytes=read("L2_CACHE_SIZE"),
+        **traits._asdict(),
+    )
+
+
+@contextlib.contextmanager
+def inside(context: Any) -> Iterator[Any]:
+    """The driver API, with a context made current and the thread's own put back afterwards."""
+    cu = driver()
+    check(cu.cuCtxPushCurrent(context))
+    try:
+        yield cu
+    finally:
+        cu.cuCtxPopCurrent()

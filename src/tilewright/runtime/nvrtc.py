@@ -1,0 +1,57 @@
+"""NVRTC, loaded from NVIDIA's wheels. It needs no GPU, driver or toolkit."""
+
+import functools
+from typing import Any, NamedTuple
+
+from tilewright.errors import CompileError
+from tilewright.runtime.kernel import COMPILE_OPTIONS, Kernel
+
+INSTALL_HINT = 'In Tilewright\'s folder, run: pip install ".[cu13]" (or ".[cu12]" for drivers older than 580).'
+
+
+class Output(NamedTuple):
+    cubin: bytes
+    ptx: str
+    log: str  # includes ptxas's report of registers and spills
+
+
+class Nvrtc:
+    """The Compiler for NVIDIA GPUs. It makes cubins, which unlike PTX load on drivers older than the compiler."""
+
+    @property
+    def version(self) -> str:
+        _, major, minor = _api().nvrtcVersion()
+        return f"NVRTC {major}.{minor}"
+
+    def compile(self, kernel: Kernel, arch: str) -> bytes:
+        return self.build(kernel, arch).cubin
+
+    def build(self, kernel: Kernel, arch: str) -> Output:
+        api = _api()
+        options = [option.encode() for option in (f"-arch={arch}", "--ptxas-options=-v", *COMPILE_OPTIONS)]
+        _, program = api.nvrtcCreateProgram(kernel.source.encode(), f"{kernel.name}.cu".encode(), 0, [], [])
+
+        def fetch(what: str) -> bytes:
+            data = bytearray(getattr(api, f"nvrtcGet{what}Size")(program)[1])
+            getattr(api, f"nvrtcGet{what}")(program, data)
+            return bytes(data)
+
+        try:
+            (status,) = api.nvrtcCompileProgram(program, len(options), options)
+            log = fetch("ProgramLog").rstrip(b"\0").decode(errors="replace")
+            if status:
+                raise CompileError(f"{self.version} could not compile {kernel.name} for {arch}:\n{log}")
+            return Output(fetch("CUBIN"), fetch("PTX").rstrip(b"\0").decode(), log)
+        finally:
+            api.nvrtcDestroyProgram(program)
+
+
+@functools.cache
+def _api() -> Any:
+    try:
+        from cuda.bindings import nvrtc
+
+        nvrtc.nvrtcVersion()
+    except (ImportError, RuntimeError, OSError) as error:
+        raise CompileError(f"NVRTC is not installed, so kernels cannot be compiled. {INSTALL_HINT}") from error
+    return nvrtc

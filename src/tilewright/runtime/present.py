@@ -1,0 +1,24 @@
+"""Which GPU is meant when a caller names one, or none."""
+
+import warnings
+
+from tilewright import hardware
+from tilewright.errors import TilewrightWarning
+from tilewright.runtime.cuda.driver import gpu_count, probe
+
+
+def present_gpu() -> hardware.Gpu | None:
+    """The first GPU that the driver shows, which CUDA_VISIBLE_DEVICES can choose."""
+    return probe(0) if gpu_count() else None
+
+
+def resolve_gpu(gpu: str | hardware.Gpu | None) -> hardware.Gpu:
+    """The named GPU; else the present one; else the default, with a notice."""
+    if isinstance(gpu, hardware.Gpu):
+        return gpu
+    present = None if str(gpu) in hardware.catalogue() else present_gpu()
+    if present is not None and gpu in (None, present.name):
+        return present
+    if gpu is None:
+        warnings.warn(f"no GPU was found or named, so {hardware.DEFAULT_GPU} is assumed.", TilewrightWarning, 3)
+    return hardware.named(hardware.DEFAULT_GPU if gpu is None else gpu)
