@@ -1,0 +1,65 @@
+"""Single values, as people and spreadsheets write them. Each parser takes a field's name and its text or JSON value."""
+
+import re
+import reprlib
+from decimal import Decimal
+from typing import Any
+
+from tilewright.errors import WorkloadError
+from tilewright.problem.gemm import whole_number
+
+MAX_LENGTH = 100
+
+_FLAGS = dict.fromkeys(("true", "yes", "y", "1"), True) | dict.fromkeys(("false", "no", "n", "0"), False)
+_WHOLE = re.compile(
+    r"""(?P<digits> [-+]? (?: \d+ | [1-9]\d{0,2} (?P<mark>[,.'\u2019_\s]) \d{3} (?: (?P=mark) \d{3} )* ))
+        (?: (?!(?P=mark)) [.,] 0+ )?""",
+    re.VERBOSE,
+)
+_SCIENTIFIC = re.compile(r"\d+(\.\d+)?e[-+]?\d{1,2}", re.IGNORECASE)
+
+
+def size(name: str, value: Any) -> int:
+    """A positive whole number."""
+    number = _integer(name, value)
+    if number == 0:
+        raise WorkloadError(f"{name} is 0, which leaves nothing to tune. It must be at least 1.")
+    return whole_number(name, number, least=1)
+
+
+def word(name: str, value: Any) -> str:
+    if not isinstance(value, str) or len(value) > MAX_LENGTH:
+        raise WorkloadError(f"{name} is {reprlib.repr(value)}, but must be a name.")
+    return value.strip().lower()
+
+
+def flag(name: str, value: Any) -> bool:
+    result = _FLAGS.get(str(value).strip().lower()) if isinstance(value, str | int) else None
+    if result is None:
+        raise WorkloadError(f"{name} is {reprlib.repr(value)}, but must be true or false.")
+    return result
+
+
+def alignment(name: str, value: Any) -> int | list[int]:
+    """One number, or three: a JSON list, or text such as "16 16 2" or "[16, 16, 2]"."""
+    parts = re.split(r"[\s,;/]+", value.strip("[]() ")) if isinstance(value, str) else value
+    numbers = [_integer(name, part) for part in (parts if isinstance(parts, list) else [parts])]
+    return numbers[0] if len(numbers) == 1 else numbers
+
+
+def _integer(name: str, value: Any) -> int:
+    text = str(value).strip() if isinstance(value, str | int | float) else ""
+    if len(text) <= MAX_LENGTH:
+        if re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", text):
+            raise WorkloadError(
+                f"{name} is {text!r}, where the point may mark decimals or thousands. "
+                f"Write a plain whole number, such as {text.replace('.', '')}."
+            )
+        if match := _WHOLE.fullmatch(text):
+            return int(re.sub(r"[^-\d]", "", match["digits"]))
+        if _SCIENTIFIC.fullmatch(text) and (number := Decimal(text)) == int(number):
+            # Spreadsheets round 128256 to 1.28E+05, so every digit down to the units must be there.
+            if number.adjusted() < len(number.as_tuple().digits):
+                return int(number)
+            raise WorkloadError(f"{name} is {text!r}, which may have been rounded. Write all its digits.")
+    raise WorkloadError(f"{name} is {reprlib.repr(value)}, but must be a whole number up to 2^40, such as 4096.")

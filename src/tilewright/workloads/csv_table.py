@@ -1,0 +1,135 @@
+"""Our CSV: a header that has m, n and k, then a problem on each line."""
+
+import csv
+import re
+from collections.abc import Iterator
+from itertools import islice
+from typing import NamedTuple
+
+from tilewright.errors import WorkloadError
+from tilewright.problem import Problem
+from tilewright.workloads import rows
+from tilewright.workloads.document import Document
+from tilewright.workloads.reading import Reading, located
+
+DELIMITERS = ",;\t|"
+HEADER_WITHIN = 1000  # lines
+MAX_HEADER_LENGTH = 10_000
+
+# A spreadsheet's error values, such as #REF!, are damaged cells and not comments.
+_COMMENT = re.compile(r'\s*"?#(?!N/A|NAME\?|[A-Z/0]+!)')
+_QUOTE_HINT = "A number with a comma in it, such as 4,096, needs quotes."
+
+
+class Header(NamedTuple):
+    line: int
+    delimiter: str
+    names: list[str]
+
+
+def recognises(document: Document) -> bool:
+    return _find_header(document) is not None
+
+
+def read(document: Document, reading: Reading) -> Iterator[tuple[Problem, int]]:
+    header = _find_header(document)
+    assert header is not None
+    with located(document.line(header.line)):
+        fields = rows.match_fields(header.names, "column")
+    unknown: dict[str, None] = {}
+    for line, cells in _records(document, header, reading):
+        if [cell.lower() for cell in _trimmed(cells)] == [name.lower() for name in header.names]:
+            continue  # files that were joined end to end repeat the header
+        with located(document.line(line)):
+            _check_width(cells, fields, header.delimiter)
+            row = {field: cell for field, cell in zip(fields, cells, strict=False) if field}
+            _check_commas(row, header.delimiter)
+            entry = rows.entry(row, reading)
+        for name, field, cell in zip(header.names, fields, cells, strict=False):
+            if not field and (name or cell):
+                unknown[name] = None
+        yield entry
+    if unknown:
+        reading.notice(document.name, rows.ignored(list(unknown), "column"))
+
+
+def _find_header(document: Document) -> Header | None:
+    """The first line that names m, n and k. Failing that, a comment that does, as numpy.savetxt writes.
+
+    A line with only two of them is the last resort, so that the refusal can say which is missing.
+    """
+    best, best_rank = None, (1, True)
+    for number, line in enumerate(islice(document.lines(), HEADER_WITHIN), start=1):
+        if len(line) > MAX_HEADER_LENGTH:
+            continue
+        comment = bool(_COMMENT.match(line))
+        for delimiter in DELIMITERS:
+            names = _trimmed(next(csv.reader([line.lstrip("# ")], delimiter=delimiter, skipinitialspace=True), []))
+            rank = (len(set(rows.SIZES).intersection(map(rows.field_named, names))), not comment)
+            if rank > best_rank and not (comment and rank[0] < len(rows.SIZES)):
+                best, best_rank = Header(number, delimiter, names), rank
+        if best_rank == (len(rows.SIZES), True):
+            break
+    return best
+
+
+def _records(document: Document, header: Header, reading: Reading) -> Iterator[tuple[int, list[str]]]:
+    """The rows under the header that have content, each with the line on which it starts."""
+    lines = document.lines()
+    above = [line for line in islice(lines, header.line - 1) if line.strip(f"{DELIMITERS} \n")]
+    if any(not _COMMENT.match(line) and not line.startswith("sep=") for line in above):
+        reading.notice(document.line(header.line), "skipped the text above this header.")
+    next(lines)
+
+    start = header.line + 1
+    first_column_is_ours = rows.field_named(header.names[0]) is not None
+
+    def uncommented() -> Iterator[str]:
+        # Comments go before parsing, since a stray quote in one would swallow the rows below it.
+        for number, line in enumerate(lines, start=header.line + 1):
+            if number == start and _COMMENT.match(line):
+                if not first_column_is_ours and line.count(header.delimiter) >= len(header.names) - 1:
+                    reading.notice(document.line(number), "skipped as a comment, since it starts with #.")
+                line = "\n"
+            # The strict parser objects to padding after a closing quote.
+            yield re.sub(rf'" +(?=[{header.delimiter}]|$)', '"', line)
+
+    reader = csv.reader(uncommented(), delimiter=header.delimiter, skipinitialspace=True, strict=True)
+    try:
+        for cells in reader:
+            if _trimmed(cells):
+                yield start, [cell.strip() for cell in cells]
+            start = header.line + reader.line_num + 1
+    except csv.Error as error:
+        raise WorkloadError(f"{document.line(start)}: invalid CSV: {error}. Check that quotes come in pairs.") from None
+
+
+def _trimmed(cells: list[str]) -> list[str]:
+    """Without padding, or the blank cells at the end."""
+    last = max((index for index, cell in enumerate(cells) if cell.strip()), default=-1)
+    return [cell.strip() for cell in cells[: last + 1]]
+
+
+def _check_width(cells: list[str], fields: list[str | None], delimiter: str) -> None:
+    """A row may lack ignored cells at its end, or have blank ones to spare, where that cannot hide a shift."""
+    width = len(fields)
+    found = f"the row has {len(cells)} cell{'s' * (len(cells) > 1)}, but the header has {width}."
+    if any(fields[len(cells) :]):
+        raise WorkloadError(f"{found} Give every column a cell, with {delimiter!r} between; blank means the default.")
+    if len(cells) > width:
+        split_number = delimiter == "," and re.search(r"(^|,)\d{1,3},\d{3}(,|$)", ",".join(cells))
+        maybe_shifted = split_number and fields[-1] not in rows.SIZES and cells[width - 1].isdigit()
+        if any(cells[width:]) or maybe_shifted:
+            raise WorkloadError(f"{found} {_QUOTE_HINT if split_number else 'Remove the extra, or name its column.'}")
+
+
+def _check_commas(row: dict[str, str], delimiter: str) -> None:
+    for field, cell in row.items():
+        if delimiter == "," and re.fullmatch(r"0\d\d", cell):
+            raise WorkloadError(f"{field} is {cell!r}, which looks like the end of a longer number. {_QUOTE_HINT}")
+        # Semicolons are the mark of a locale with decimal commas. 4,096 can only be thousands, as sizes are whole.
+        if delimiter == ";" and re.fullmatch(r"\d{1,3},000", cell):
+            raise WorkloadError(
+                f"{field} is {cell!r}, where the comma may mark decimals or thousands. "
+                f"Write {cell[:-4]} or {cell.replace(',', '')}."
+            )

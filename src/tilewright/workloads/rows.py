@@ -1,0 +1,99 @@
+"""From named fields to a Problem and its count. CSV rows, JSON objects and typed shapes all pass through here."""
+
+import difflib
+import re
+import reprlib
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from tilewright.errors import WorkloadError
+from tilewright.problem import Problem
+from tilewright.workloads import cells
+from tilewright.workloads.reading import Reading
+
+SIZES = ("m", "n", "k")
+FIELDS: dict[str, Callable[[str, Any], Any]] = {
+    **dict.fromkeys((*SIZES, "batch", "count"), cells.size),
+    **dict.fromkeys(("dtype", "b_dtype", "out_dtype", "a_format", "b_format"), cells.word),
+    **dict.fromkeys(("layout", "precision", "epilogue"), cells.word),
+    "alignment": cells.alignment,
+    "batch_invariant": cells.flag,
+}
+
+# What other tools call our fields. The meanings differ too often for these to be read as ours.
+_OTHER_NAMES = {
+    "batch": "b l bs batches batch_size batch_count num_batches",
+    "count": "calls call_count num_calls cnt repeats repetitions reps occurrences frequency freq times weight",
+    "dtype": "type data_type a_type a_dtype dtype_a in_dtype input_dtype input_type",
+    "b_dtype": "b_type dtype_b w_dtype weight_dtype",
+    "out_dtype": "c_type d_type c_dtype d_dtype dtype_c dtype_d output_dtype output_type result_type",
+    "layout": "trans transpose transposed trans_a trans_b transpose_a transpose_b a_t b_t op_a op_b order",
+    "alignment": "align",
+    "epilogue": "activation act bias",
+}
+
+
+def _squeezed(name: str) -> str:
+    return re.sub(r"[\s_-]", "", name.lower())
+
+
+_BY_SPELLING = {_squeezed(name): name for name in FIELDS}
+_LOOKALIKES = {_squeezed(other): name for name, others in _OTHER_NAMES.items() for other in others.split()}
+_LOOKALIKES |= _BY_SPELLING
+
+
+def field_named(name: str) -> str | None:
+    """The field with this name, apart from letter case, spaces, hyphens and underscores."""
+    return _BY_SPELLING.get(_squeezed(name))
+
+
+def match_fields(names: Sequence[str], noun: str) -> list[str | None]:
+    """The field for each name, or None for a name that is safe to ignore. `noun` is "column" or "key"."""
+    fields = [field_named(name) for name in names]
+    for field in FIELDS:
+        if fields.count(field) > 1:
+            raise WorkloadError(f"the {noun} {field!r} appears {fields.count(field)} times. Keep one.")
+    for name, found in zip(names, fields, strict=True):
+        if found is None and (meant := _lookalike(name)) and meant not in fields:
+            raise WorkloadError(
+                f"the {noun} {reprlib.repr(name)} is unknown, but looks like {meant!r}. "
+                f"Give it as {meant!r}, or rename it 'notes' to have it ignored."
+            )
+    for field in SIZES:
+        if field not in fields:
+            raise WorkloadError(f"the {noun} {field!r} is missing. Every problem needs m, n and k.")
+    return fields
+
+
+def ignored(names: Sequence[str], noun: str) -> str:
+    """The notice for names that are not fields."""
+    return f"ignored the unknown {noun}{'s' * (len(names) > 1)} {reprlib.repr(list(names))[1:-1]}."
+
+
+def entry(row: Mapping[str, Any], reading: Reading) -> tuple[Problem, int]:
+    """`row` is keyed by field. A blank or null value means the caller's option, or else the default."""
+    given = {name: value for name, value in row.items() if value is not None and value != ""}
+    for name in SIZES:
+        if name not in given:
+            raise WorkloadError(f"{name} is blank, but every problem needs m, n and k.")
+    values = {name: FIELDS[name](name, value) for name, value in given.items()}
+    for name in ("dtype", "layout"):
+        if name not in values and (option := reading.take(name)):
+            values[name] = option
+    count = values.pop("count", 1)
+    return Problem(**values), count
+
+
+def require_work(problem: Problem) -> None:
+    for name in (*SIZES, "batch"):
+        cells.size(name, getattr(problem, name))
+
+
+def _lookalike(name: str) -> str | None:
+    # A remark in brackets, as in "batch (heads)", does not make it another name.
+    spelling = _squeezed(re.split(r"[(\[]", name[: cells.MAX_LENGTH])[0])
+    if spelling in _LOOKALIKES:
+        return _LOOKALIKES[spelling]
+    near = difflib.get_close_matches(spelling, _BY_SPELLING, n=1, cutoff=0.8)
+    words = [word for word in re.split(r"[\W_]+", name.lower()) if word in FIELDS and word not in SIZES]
+    return _BY_SPELLING[near[0]] if near else next(iter(words), None)

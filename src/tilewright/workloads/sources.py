@@ -1,0 +1,63 @@
+"""`read_workload`: tells what kind of thing each source is, and adds up what they hold."""
+
+import os
+import reprlib
+import warnings
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from tilewright.errors import InvalidTypeError, TilewrightWarning, WorkloadError
+from tilewright.problem import Problem, Workload
+from tilewright.workloads import formats, shapes
+from tilewright.workloads.document import Document
+from tilewright.workloads.reading import Reading, located
+from tilewright.workloads.rows import require_work
+
+Source = str | os.PathLike[str] | Problem | Workload
+
+
+def read_workload(
+    *sources: Source | Sequence[Source],
+    tokens: int | Iterable[int] | str | None = None,
+    dtype: Any = None,
+    layout: str | None = None,
+) -> Workload:
+    """The problems in all the sources, with repeats turned into counts.
+
+    A source is a path, a shape written "MxNxK", a Problem, a Workload, or a list of these. A path names a CSV or JSON
+    list of problems, or a Hugging Face config.json or its folder; the content tells which.
+
+    `tokens` gives a model config its m: one number, a list, or text such as "1,16,512". `dtype` and `layout` apply
+    where a source does not say, and `dtype` also overrides a model config's type. Whatever is skipped or assumed is
+    reported as a TilewrightWarning.
+
+    >>> workload = read_workload("16x4096x4096", "16x4096x4096", "1x512x64", dtype="fp16")
+    >>> [(str(problem), count) for problem, count in workload.counts.items()]
+    [('16x4096x4096 fp16 nt', 2), ('1x512x64 fp16 nt', 1)]
+    """
+    reading = Reading(tokens=tokens, dtype=dtype, layout=layout)
+    flat = [item for source in sources for item in (source if isinstance(source, list | tuple) else [source])]
+    workload = Workload(entry for source in flat for entry in _read(source, reading).counts.items())
+    if not workload:
+        raise WorkloadError("no problems were given. Name a workload file, or a shape such as 4096x4096x4096.")
+    for notice in reading.finish():
+        warnings.warn(notice, TilewrightWarning, stacklevel=2)
+    return workload
+
+
+def _read(source: object, reading: Reading) -> Workload:
+    if isinstance(source, Problem | Workload):
+        workload = Workload([source]) if isinstance(source, Problem) else source
+        for problem in workload:
+            with located(repr(problem)):
+                require_work(problem)
+        return workload
+    if isinstance(source, str) and shapes.resembles(source) and not os.path.lexists(source):
+        return shapes.read(source, reading)
+    if isinstance(source, str | os.PathLike):
+        return formats.read(Document.load(Path(os.fsdecode(source))), reading)
+    raise InvalidTypeError(
+        f"a workload source is {reprlib.repr(source)}, but must be a path, a shape such as '4096x4096x4096', "
+        "a Problem, a Workload, or a list of these."
+    )
