@@ -1,0 +1,135 @@
+// The CPU version of the kernels' ptx.cuh, which says what each function means. The machine beside this file
+// defines whatever is only declared here. Every kernel is compiled with this, so it includes no system header.
+#pragma once
+#include "types.cuh"
+
+#define TW_DEVICE inline
+#define TW_EXPORT extern "C" __attribute__((visibility("default")))
+#define TW_KERNEL(threads, blocks_per_sm)                             \
+  TW_EXPORT const int tw_launch_bounds[2] = {threads, blocks_per_sm}; \
+  TW_EXPORT void
+#define TW_PARAMS(Type) const Type&
+#define TW_OFFSET(Type, member) __builtin_offsetof(Type, member)
+
+namespace emulator {
+
+struct Position {
+  int thread;
+  u32 block, blocks, shared_base;
+};
+extern Position position;  // of the thread that is running
+
+enum Access { READ, WRITE };
+enum Element { F16, BF16 };
+
+// What the text of one wgmma instruction says.
+struct MmaShape {
+  int cols;
+  Element element;
+  bool x_transposed, y_transposed;
+};
+
+void check_global(const void* address, u32 bytes, u32 alignment, Access access);
+void* own_shared(u32 address, u32 bytes, u32 alignment, Access access);
+void set_registers(int count, bool grow);
+void store_matrices(u32 address, Vector<u32, 4> registers, int count, bool transposed);
+void wait_for_stores(int pending);
+void issue_mma(MmaShape shape, float* sums, u64 x, u64 y, bool add);
+void wait_for_mmas(int pending);
+
+}  // namespace emulator
+
+namespace ptx {
+
+// ---- Threads and blocks
+
+inline int thread_index() { return emulator::position.thread; }
+inline u32 block_index() { return emulator::position.block; }
+inline u32 block_count() { return emulator::position.blocks; }
+int warp_index();
+bool elect();
+
+void sync_warp();
+void sync_block();
+void barrier_sync(int id, int threads);
+void barrier_arrive(int id, int threads);
+void sync_cluster();
+
+template <int COUNT> void shrink_registers() { emulator::set_registers(COUNT, false); }
+template <int COUNT> void grow_registers() { emulator::set_registers(COUNT, true); }
+
+// ---- Dependent launch
+
+void wait_for_previous_kernel();
+inline void allow_next_kernel() {}
+
+// ---- Global and shared memory
+
+template <class T> T load_global(const T* address) {
+  emulator::check_global(address, sizeof(T), alignof(T), emulator::READ);
+  return *address;
+}
+template <class T> void store_global(T* address, T value) {
+  emulator::check_global(address, sizeof(T), alignof(T), emulator::WRITE);
+  *address = value;
+}
+inline void add_global(u64* address, u64 value) { store_global(address, load_global(address) + value); }
+inline void prefetch_l2(const void*) {}
+
+inline u32 shared_base() { return emulator::position.shared_base; }
+template <class T> T load_shared(u32 address) {
+  return *(const T*)emulator::own_shared(address, sizeof(T), alignof(T), emulator::READ);
+}
+template <class T> void store_shared(u32 address, T value) {
+  *(T*)emulator::own_shared(address, sizeof(T), alignof(T), emulator::WRITE) = value;
+}
+
+u32 peer_address(u32 address, u32 rank);
+void store_peer(u32 address, Vector<float, 4> value, u32 barrier);
+
+inline void store_matrices(u32 address, u32 a, u32 b, u32 c, u32 d) {
+  emulator::store_matrices(address, {a, b, c, d}, 4, false);
+}
+inline void store_matrices_transposed(u32 address, u32 a, u32 b, u32 c, u32 d) {
+  emulator::store_matrices(address, {a, b, c, d}, 4, true);
+}
+inline void store_matrices_transposed(u32 address, u32 a, u32 b) { emulator::store_matrices(address, {a, b}, 2, true); }
+
+// ---- mbarriers
+
+void mbarrier_init(u32 barrier, int arrivals);
+inline void mbarrier_init_fence() {}
+void mbarrier_arrive(u32 barrier);
+void mbarrier_arrive_peer(u32 barrier);
+void mbarrier_arrive_expecting(u32 barrier, int bytes);
+void mbarrier_wait(u32 barrier, u32 parity);
+inline void mbarrier_wait_for_peers(u32 barrier, u32 parity) { mbarrier_wait(barrier, parity); }
+
+// ---- TMA
+
+inline void tma_prefetch_map(const TensorMap*) {}
+inline void tma_prefetch(const TensorMap*, Coordinates) {}
+void tma_load(u32 destination, const TensorMap* map, Coordinates at, u32 barrier);
+void tma_load_multicast(u32 destination, const TensorMap* map, Coordinates at, u32 barrier, u16 ranks);
+void tma_store_fence();
+void tma_store(const TensorMap* map, Coordinates at, u32 source);
+void tma_store_commit();
+template <int PENDING> void tma_store_wait() { emulator::wait_for_stores(PENDING); }
+
+// ---- wgmma
+
+inline void wgmma_fence() {}
+void wgmma_commit();
+template <int PENDING> void wgmma_wait() { emulator::wait_for_mmas(PENDING); }
+inline void pin(float&) {}
+
+// ---- Arithmetic
+
+inline float from_bits(u32 bits) { return __builtin_bit_cast(float, bits); }
+float widen(fp16 value);
+u32 pack_fp16(float low, float high);
+u32 pack_bf16(float low, float high);
+float fast_exp2(float x);
+float fast_reciprocal(float x);
+
+}  // namespace ptx
