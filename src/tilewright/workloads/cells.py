@@ -11,8 +11,9 @@ from tilewright.problem.gemm import whole_number
 MAX_LENGTH = 100
 
 _FLAGS = dict.fromkeys(("true", "yes", "y", "1"), True) | dict.fromkeys(("false", "no", "n", "0"), False)
+# Digits in groups of three or plain, then any zero decimals. Groups are tried first, so that 1,000 is not 1.
 _WHOLE = re.compile(
-    r"""(?P<digits> [-+]? (?: \d+ | [1-9]\d{0,2} (?P<mark>[,.'\u2019_\s]) \d{3} (?: (?P=mark) \d{3} )* ))
+    r"""(?P<digits> [-+]? (?: [1-9]\d{0,2} (?P<mark>[,.'\u2019_\s]) \d{3} (?: (?P=mark) \d{3} )* | \d+ ))
         (?: (?!(?P=mark)) [.,] 0+ )?""",
     re.VERBOSE,
 )

@@ -18,6 +18,7 @@ MAX_HEADER_LENGTH = 10_000
 
 # A spreadsheet's error values, such as #REF!, are damaged cells and not comments.
 _COMMENT = re.compile(r'\s*"?#(?!N/A|NAME\?|[A-Z/0]+!)')
+_TOTAL = re.compile(r"(grand |sub)?totals?:?", re.IGNORECASE)
 _QUOTE_HINT = "A number with a comma in it, such as 4,096, needs quotes."
 
 
@@ -36,21 +37,23 @@ def read(document: Document, reading: Reading) -> Iterator[tuple[Problem, int]]:
     assert header is not None
     with located(document.line(header.line)):
         fields = rows.match_fields(header.names, "column")
-    unknown: dict[str, None] = {}
+    unknown = [name for name, field in zip(header.names, fields, strict=True) if name and not field]
+    if unknown:
+        reading.notice(document.name, rows.ignored(unknown, "column"))
     for line, cells in _records(document, header, reading):
         if [cell.lower() for cell in _trimmed(cells)] == [name.lower() for name in header.names]:
             continue  # files that were joined end to end repeat the header
+        if _TOTAL.fullmatch(next(filter(None, cells))):
+            reading.notice(document.line(line), "skipped a row of totals.")
+            continue
         with located(document.line(line)):
             _check_width(cells, fields, header.delimiter)
             row = {field: cell for field, cell in zip(fields, cells, strict=False) if field}
             _check_commas(row, header.delimiter)
             entry = rows.entry(row, reading)
-        for name, field, cell in zip(header.names, fields, cells, strict=False):
-            if not field and (name or cell):
-                unknown[name] = None
+        if any(cell and not name for name, cell in zip(header.names, cells, strict=False)):
+            reading.notice(document.name, "ignored a column that has no name.")
         yield entry
-    if unknown:
-        reading.notice(document.name, rows.ignored(list(unknown), "column"))
 
 
 def _find_header(document: Document) -> Header | None:
@@ -76,7 +79,7 @@ def _find_header(document: Document) -> Header | None:
 def _records(document: Document, header: Header, reading: Reading) -> Iterator[tuple[int, list[str]]]:
     """The rows under the header that have content, each with the line on which it starts."""
     lines = document.lines()
-    above = [line for line in islice(lines, header.line - 1) if line.strip(f"{DELIMITERS} \n")]
+    above = [line for line in islice(lines, header.line - 1) if line.strip(f'{DELIMITERS}" \n')]
     if any(not _COMMENT.match(line) and not line.startswith("sep=") for line in above):
         reading.notice(document.line(header.line), "skipped the text above this header.")
     next(lines)

@@ -3,6 +3,7 @@
 import codecs
 import io
 import json
+import re
 import reprlib
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -13,6 +14,9 @@ from typing import Any
 from tilewright.errors import WorkloadError
 
 MAX_BYTES = 32 << 20
+
+# Stricter than a first bracket, with which a table's title may also start.
+_JSON_START = re.compile(r'\s*(\{|\[\s*([]["{]|$))')
 
 # UTF-32's little-endian mark starts with UTF-16's, so it is tried first.
 _BYTE_ORDER_MARKS = {
@@ -61,7 +65,7 @@ class Document:
     @cached_property
     def json(self) -> Any:
         """The parsed content, or None if it does not start as a JSON list or object does."""
-        if not self.text.lstrip().startswith(("[", "{")):
+        if not _JSON_START.match(self.text):
             return None
         try:
             return json.loads(self.text, object_pairs_hook=self._object)
@@ -102,9 +106,9 @@ def _unreadable(path: Path, error: Exception) -> WorkloadError:
 
 def _decode(data: bytes) -> str:
     encoding = next((name for mark, name in _BYTE_ORDER_MARKS.items() if data.startswith(mark)), None)
-    if encoding is None and data[:4].count(0) == 2:
-        # With no mark, UTF-16 shows as a zero in every other byte.
-        encoding = {(0, 0): "utf-16-be"}.get(tuple(data[0:4:2])) or {(0, 0): "utf-16-le"}.get(tuple(data[1:4:2]))
+    # With no mark, UTF-16 shows as a zero in every other byte.
+    if encoding is None and re.match(rb"(\0[^\0]){4}|([^\0]\0){4}", data):
+        encoding = "utf-16-le" if data[0] else "utf-16-be"
     try:
         text = data.decode(encoding or "utf-8")
     except UnicodeDecodeError:

@@ -16,11 +16,11 @@ class Format(NamedTuple):
     read: Callable[[Document, Reading], Iterable[tuple[Problem, int]]]
 
 
-# The first to recognise a file reads it. CSV precedes JSON because a table's title may start with a bracket.
+# The first to recognise a file reads it. CSV is last, since its header may be on any line.
 FORMATS = (
-    Format("a CSV table under a header with the columns m, n and k", csv_table.recognises, csv_table.read),
     Format('a JSON list such as [{"m": 16, "n": 4096, "k": 4096}]', json_list.recognises, json_list.read),
     Format("a Hugging Face config.json", huggingface.recognises, huggingface.read),
+    Format("a CSV table under a header with the columns m, n and k", csv_table.recognises, csv_table.read),
 )
 
 

@@ -18,7 +18,7 @@ class Reading:
         parsers = {"tokens": (tokens, _tokens), "dtype": (dtype, dtypes.canonical), "layout": (layout, _layout)}
         self._options = {name: parse(value) for name, (value, parse) in parsers.items() if value is not None}
         self._unused = set(self._options)
-        self._notices: list[str] = []
+        self._notices: dict[str, None] = {}  # an ordered set
 
     def take(self, option: str) -> Any:
         """The option's value, or None if the caller gave none."""
@@ -26,7 +26,7 @@ class Reading:
         return self._options.get(option)
 
     def notice(self, where: str, text: str) -> None:
-        self._notices.append(f"{where}: {text}")
+        self._notices[f"{where}: {text}"] = None
 
     def finish(self) -> list[str]:
         """The notices, each once."""
@@ -37,7 +37,7 @@ class Reading:
             )
         for name in sorted(self._unused):
             self.notice(f"--{name} {self._options[name]}", f"changes nothing, as every problem has its own {name}.")
-        return list(dict.fromkeys(self._notices))
+        return list(self._notices)
 
 
 @contextmanager
@@ -55,7 +55,7 @@ def _tokens(tokens: Any) -> tuple[int, ...]:
         parts = [re.fullmatch(r"[1-9][0-9]{0,17}", part.strip()) for part in tokens.split(",")]
         values = [int(part[0]) for part in parts if part] if all(parts) else []
     else:
-        several = isinstance(tokens, Iterable) and getattr(tokens, "ndim", 1)
+        several = isinstance(tokens, Iterable) and getattr(tokens, "ndim", None) != 0
         values = list(tokens) if several else [tokens]
     if not values:
         raise WorkloadError(
