@@ -1,5 +1,8 @@
 """Tilewright writes GPU matrix-multiply kernels, predicts and measures the best, and packs them into a library."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from tilewright.errors import (
     CompileError,
     DeviceError,
@@ -11,11 +14,15 @@ from tilewright.errors import (
     UnsupportedError,
     WorkloadError,
 )
-from tilewright.library import Library, use
-from tilewright.model import Estimate, estimate, suggest
-from tilewright.ops.matmul import Plan, matmul, plan
-from tilewright.problem import Problem, Workload
 from tilewright.version import __version__
+
+if TYPE_CHECKING:
+    from tilewright.library import Library, use
+    from tilewright.model import Estimate, estimate, suggest
+    from tilewright.ops.matmul import Plan, matmul, plan
+    from tilewright.problem import Problem, Workload
+    from tilewright.tuning.tuner import tune
+    from tilewright.workloads import read_workload
 
 __all__ = [
     "CompileError",
@@ -36,6 +43,23 @@ __all__ = [
     "estimate",
     "matmul",
     "plan",
+    "read_workload",
     "suggest",
+    "tune",
     "use",
 ]
+
+# Searched in this order at a name's first use, so that a program loads only the layers that it needs.
+_HOMES = ("problem", "workloads", "model", "library", "ops.matmul", "tuning.tuner")
+
+
+def __getattr__(name: str) -> Any:
+    for home in _HOMES if name in __all__ else ():
+        if (value := getattr(importlib.import_module(f"{__name__}.{home}"), name, None)) is not None:
+            globals()[name] = value
+            return value
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -41,7 +41,7 @@ def lower(product: Product, config: HopperConfig, overwritten: Collection[str] =
         if view.size and (unreadable or name in overwritten):
             turn = _copy_transposed(name, view, turned.get(name, False))
             copy, launches = repack.repack(view.transposed if turn else view, scratch_bytes)
-            product = replace(product, **{name: copy.transposed if turn else copy})
+            product = product.with_input(name, copy.transposed if turn else copy)
             steps += launches
             scratch_bytes = _round_up(copy.offset + _padded_bytes(copy), 256)
 

@@ -49,6 +49,11 @@ def current() -> Active | None:
     return _state["library"]
 
 
+def named(path: str | None) -> Active | None:
+    """The library at `path`, without putting it in use; or, given no path, the one that is in use."""
+    return current() if path is None else Active(Library(path), strict=False)
+
+
 def use(library: Library | str | os.PathLike[str] | None, strict: bool = False) -> "_Used | _Restorer":
     """Make every call in this process consult a library, or none. In a `with`, this lasts until the block ends.
 

@@ -7,6 +7,7 @@ exists only during a write, so the file can be copied alone and read from a read
 import contextlib
 import os
 import sqlite3
+import threading
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
@@ -37,6 +38,7 @@ CREATE TABLE trials (
 CREATE TABLE binaries (digest TEXT PRIMARY KEY, name TEXT NOT NULL, compiler TEXT NOT NULL, image BLOB NOT NULL);
 """
 _BUSY_SECONDS = 60
+_lock = threading.RLock()  # closing the file after reading its header would drop another thread's POSIX locks on it
 
 
 def as_path(path: object) -> Path:
@@ -48,11 +50,8 @@ def as_path(path: object) -> Path:
 @contextlib.contextmanager
 def transaction(path: Path, write: bool = False) -> Iterator[sqlite3.Connection]:
     """A consistent view of an existing library. With `write`, the changes are committed together or not at all."""
-    _check_header(path)
     try:
-        # Even a reader asks for write access, to roll back a write that was killed. SQLite settles for less.
-        uri = f"{path.resolve().as_uri()}?mode=rw"
-        with contextlib.closing(sqlite3.connect(uri, _BUSY_SECONDS, isolation_level=None, uri=True)) as database:
+        with _lock, contextlib.closing(_connect(path)) as database:
             database.execute("BEGIN IMMEDIATE" if write else "BEGIN")
             (version,) = database.execute("PRAGMA user_version").fetchone()
             if version > FORMAT_VERSION:
@@ -94,6 +93,12 @@ def create_if_missing(path: Path) -> None:
             draft.unlink(missing_ok=True)
     except (OSError, sqlite3.Error) as error:
         raise LibraryError(f"cannot create {path}: {getattr(error, 'strerror', None) or error}.") from error
+
+
+def _connect(path: Path) -> sqlite3.Connection:
+    _check_header(path)
+    # Even a reader asks for write access, to roll back a write that was killed. SQLite settles for less.
+    return sqlite3.connect(f"{path.resolve().as_uri()}?mode=rw", _BUSY_SECONDS, isolation_level=None, uri=True)
 
 
 def _check_header(path: Path) -> None:

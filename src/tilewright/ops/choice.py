@@ -10,7 +10,8 @@ from tilewright.hardware import Gpu
 from tilewright.kernels import Config, lower
 from tilewright.kernels.hopper.space import require_legal, require_supported, why_illegal
 from tilewright.library.active import Active
-from tilewright.ops.request import Request
+from tilewright.problem import Problem
+from tilewright.problem.product import Product
 
 # A kernel of the library suits an unlisted problem unless the model expects it to be this much slower than a new one.
 _SUITABLE = 1.15
@@ -21,26 +22,23 @@ class Choice(NamedTuple):
     reason: str
 
 
-def choose(request: Request, config: Any, gpu: Gpu, active: Active | None) -> Choice:
-    problem = request.problem
+def choose(product: Product, problem: Problem, config: Any, gpu: Gpu, active: Active | None) -> Choice:
     require_supported(problem, gpu)
     if config is not None:
         return Choice(require_legal(Config.parse(config), problem, gpu), "given by the caller")
-    if active is not None and not problem.empty and (choice := _from_library(request, gpu, active)):
+    if active is not None and not problem.empty and (choice := _from_library(product, problem, gpu, active)):
         return choice
-    return Choice(_untuned(request, gpu).config, "the model's best among the core configs")
+    return Choice(_untuned(problem, gpu).config, "the model's best among the core configs")
 
 
-def _untuned(request: Request, gpu: Gpu) -> model.Estimate:
-    p = request.problem
+def _untuned(p: Problem, gpu: Gpu) -> model.Estimate:
     return model.untuned(replace(p, m=p.m or 1, n=p.n or 1, k=p.k or 1, batch=p.batch or 1), gpu)
 
 
-def _from_library(request: Request, gpu: Gpu, active: Active) -> Choice | None:
+def _from_library(product: Product, problem: Problem, gpu: Gpu, active: Active) -> Choice | None:
     def is_stored(config: Config) -> bool:
-        return all(active.binary(kernel, gpu.arch) for kernel in lower(request.product, config).kernels)
+        return all(active.binary(kernel, gpu.arch) for kernel in lower(product, config).kernels)
 
-    problem = request.problem
     entry = active.find(problem, gpu)
     if entry is None or entry.problem.epilogue != problem.epilogue:
         active.note_miss(problem)
@@ -52,7 +50,7 @@ def _from_library(request: Request, gpu: Gpu, active: Active) -> Choice | None:
         message = f"{active.path} has nothing for this GPU ({gpu.name}). Run tilewright tune here to add it."
         warnings.warn(message, TilewrightWarning, stacklevel=2)
     configs = {entry.config.compiled for entry in entries if why_illegal(entry.config, problem, gpu) is None}
-    limit = float("inf") if active.strict else _SUITABLE * _untuned(request, gpu).time_us
+    limit = float("inf") if active.strict else _SUITABLE * _untuned(problem, gpu).time_us
     for candidate in model.rank(problem, gpu, sorted(configs, key=str)):
         if candidate.time_us <= limit and is_stored(candidate.config):
             return Choice(candidate.config, f"the model's best among the kernels in {active.path}")

@@ -60,10 +60,8 @@ class CpuCall:
         integers = a.dtype == np.int8
         wide = np.dtype(np.float64) if integers else self._sum_type  # FP64 holds any sum of int8 products exactly
         a, b = _converted(a, wide), _converted(b, wide)
-        if self.request.problem.batch_invariant and not integers:
-            total = _sum_in_order(a, b)
-        else:
-            total = np.matmul(a, b)
+        in_order = self.request.problem.batch_invariant and not integers
+        total: NDArray[Any] = _sum_in_order(a, b) if in_order else np.matmul(a, b)
         if total.shape != (shape := self.request.product.d.shape):
             total = np.broadcast_to(total, shape).copy()
         return total.astype(np.int64) if self._exact else total
@@ -103,7 +101,7 @@ def _array(view: View, values: Sequence[Any]) -> NDArray[Any]:
     if not view.size:
         return np.empty(view.shape, dtype)
     low, high = view.span
-    memory = (ctypes.c_char * (high - low)).from_address(values[view.slot] + low)
+    memory: Any = (ctypes.c_char * (high - low)).from_address(values[view.slot] + low)
     strides = [stride * view.itemsize for stride in view.strides]
     return np.ndarray(view.shape, dtype, memory, view.offset - low, strides)
 
@@ -115,7 +113,7 @@ def _converted(array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
     return array.astype(dtype, copy=strided)
 
 
-def _sum_in_order(a: NDArray[Any], b: NDArray[Any]) -> NDArray[Any]:
+def _sum_in_order(a: NDArray[Any], b: NDArray[Any]) -> Any:
     """BLAS picks its order of summation by the shape. Here every element takes the same steps, one k at a time."""
     if a.dtype.kind == "c":  # NumPy's complex product fuses its roundings in some lanes and not in others
         real = _sum_in_order(a.real, b.real) - _sum_in_order(a.imag, b.imag)

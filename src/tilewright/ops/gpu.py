@@ -39,7 +39,7 @@ class GpuCall:
             allowed = OUTPUT_TYPES if name == "c" else STORAGE
             if name not in ("a", "b") and view.dtype not in allowed:
                 raise InvalidTypeError(f"{name} is {view.dtype}, but on a GPU must be one of {', '.join(allowed)}.")
-        self.config, self._reason = choose(request, options.config, self._device.gpu, active)
+        self.config, self._reason = choose(product, request.problem, options.config, self._device.gpu, active)
         self._allocate = kind.allocator(like, request.shape, product.d.dtype) if allocates else None
         self._out_span = product.d.span
         self._input_spans = [(name, view.slot, *view.span) for name, view in product.inputs.items()]

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import Any
 
 from tilewright.problem import dtypes
 from tilewright.problem.epilogue import Epilogue
@@ -57,6 +58,10 @@ class Product:
         """The arrays that are read, by the names of their fields."""
         named = {name: getattr(self, name) for name in ("a", "b", "c", "bias", "alpha", "beta")}
         return {name: view for name, view in named.items() if isinstance(view, View)}
+
+    def with_input(self, name: str, view: View) -> "Product":
+        change: dict[str, Any] = {name: view}
+        return replace(self, **change)
 
     @property
     def layout(self) -> str:

@@ -58,8 +58,9 @@ class HopperConfig:
                 f"{text!r} is not a config. One looks like 'hopper-128x256-wg2-stages4-cluster2x1-late'; "
                 "`tilewright suggest M N K` lists some."
             )
-        values: dict[str, Any] = {name: part for name, part in match.groupdict().items() if part}
-        return cls(**{name: int(v) if v.isdigit() else v.startswith("-") or v for name, v in values.items()})
+        parts = {name: part for name, part in match.groupdict().items() if part}
+        values: dict[str, Any] = {name: int(v) if v.isdigit() else v.startswith("-") or v for name, v in parts.items()}
+        return cls(**values)
 
     def __str__(self) -> str:
         launch = {

@@ -101,6 +101,16 @@ def _broken_rules(c: HopperConfig, layout: str, shared_limit: int) -> Iterator[s
         yield f"overlap must be one of {', '.join(OVERLAPS)}, band at least 1, and prefetch at least 0"
 
 
+def launch_variants(config: HopperConfig, problem: Problem) -> list[HopperConfig]:
+    """Other arguments for the same binary, one change at a time."""
+    starts = [("none", 0), *itertools.product(("late", "early"), (0, 2, config.stages))]
+    variants = [replace(config, overlap=overlap, prefetch=prefetch) for overlap, prefetch in starts]
+    rows, cols = (problem.n, problem.m) if config.swap else (problem.m, problem.n)
+    if cols > config.tile_cols:
+        variants += [replace(config, band=band) for band in (2, 4, 16) if min(band, 8) * config.tile_rows < rows]
+    return [variant for variant in dict.fromkeys(variants) if variant != config]
+
+
 @functools.cache
 def space(layout: str, shared_limit: int) -> tuple[HopperConfig, ...]:
     """Every legal config that the tuner considers, with the launch's arguments at their defaults."""

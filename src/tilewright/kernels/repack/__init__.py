@@ -64,10 +64,10 @@ def _launches(source: View, copy: View) -> Iterator[Launch]:
         "pitch": row_vectors,
         "vectors": vectors,
     }
-    yield Launch(_kernel(source.itemsize), min(math.ceil(vectors / _THREADS), _MAX_BLOCKS), values)
+    yield Launch(kernel(source.itemsize), min(math.ceil(vectors / _THREADS), _MAX_BLOCKS), values)
 
 
 @functools.cache
-def _kernel(itemsize: int) -> Kernel:
+def kernel(itemsize: int) -> Kernel:
     element = f"u{8 * itemsize}"
     return assemble(f"tilewright_repack_{element}", "repack/repack.cu", {"Element": element}, Params, threads=_THREADS)

@@ -1,0 +1,49 @@
+"""Host microseconds for one repeated call, beside torch.mm. The products are tiny, so the GPU never holds a call up."""
+
+import statistics
+import time
+
+import torch
+
+import tilewright as tw
+
+CALLS, ROUNDS = 500, 41
+
+
+def main() -> None:
+    x, w, bias = (torch.randn(s, device="cuda", dtype=torch.bfloat16) for s in ((100, 64), (200, 64), 200))
+    wt, out = w.T, torch.empty(100, 200, device="cuda", dtype=torch.bfloat16)
+    plan = tw.plan(x, wt)
+    others, kept = [x.clone() for _ in range(7)], [None] * 5
+
+    def moving(multiply):
+        """Both the input and the result lie somewhere new on every call."""
+
+        def call(i):
+            kept[i % 5] = multiply(others[i % 7], wt)
+
+        return call
+
+    pairs = {
+        "matmul": (lambda i: tw.matmul(x, wt), lambda i: torch.mm(x, wt)),
+        "matmul, new addresses": (moving(tw.matmul), moving(torch.mm)),
+        "plan": (lambda i: plan(x, wt), lambda i: torch.mm(x, wt)),
+        "bias": (lambda i: tw.matmul(x, wt, bias=bias), lambda i: torch.addmm(bias, x, wt)),
+        "out": (lambda i: tw.matmul(x, wt, out=out), lambda i: torch.mm(x, wt, out=out)),
+    }
+    print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}")
+    for name, calls in pairs.items():
+        samples = [[], []]
+        for _ in range(ROUNDS):
+            for call, times in zip(calls, samples, strict=True):
+                torch.cuda.synchronize()
+                start = time.perf_counter()
+                for i in range(CALLS):
+                    call(i)
+                times.append((time.perf_counter() - start) / CALLS * 1e6)
+        ours, theirs = map(statistics.median, samples)
+        print(f"{name:22} ours {ours:5.2f} us   torch {theirs:5.2f} us   ratio {ours / theirs:.2f}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,114 @@
+"""tilewright kernel"""
+
+import ctypes
+import enum
+from typing import Annotated, Any
+
+from typer import Option
+
+from tilewright.cli import options, output
+from tilewright.errors import InvalidValueError
+from tilewright.hardware import Gpu
+from tilewright.kernels import lower
+from tilewright.library.active import named
+from tilewright.ops.choice import choose
+from tilewright.problem import Problem
+from tilewright.problem.product import Product, canonical
+from tilewright.problem.view import Slot
+from tilewright.runtime.disassembler import disassemble
+from tilewright.runtime.kernel import COMPILE_OPTIONS, Address, Field, Kernel, Launch, TensorMap
+from tilewright.runtime.nvrtc import Nvrtc
+from tilewright.runtime.present import resolve_gpu
+
+_C_TYPES = {"c_int": "int32", "c_uint": "uint32", "c_float": "float", "c_void_p": "pointer"}
+
+
+class Emit(enum.StrEnum):
+    cuda = "cuda"
+    ptx = "ptx"
+    sass = "sass"
+    launch = "launch"
+
+
+def kernel(
+    m: options.Size,
+    n: options.Size,
+    k: options.Size,
+    emit: Annotated[Emit, Option(help="launch gives the arguments, grid and shared memory, as JSON.")] = Emit.cuda,
+    dtype: options.Dtype = "bf16",
+    out_dtype: options.OutDtype = None,
+    layout: options.Layout = "nt",
+    batch: options.Batch = 1,
+    epilogue: options.Epilogue = None,
+    batch_invariant: options.BatchInvariant = False,
+    gpu: options.GpuName = None,
+    config: Annotated[str | None, Option(help="[default: what tw.matmul would choose]")] = None,
+    library: Annotated[str | None, Option(metavar="FILE", help="Choose from this library.")] = None,
+    as_json: options.Json = False,
+) -> None:
+    """Print the kernels for D[M,N] = A[M,K] @ B[K,N]. Needs no GPU."""
+    problem = Problem(
+        m,
+        n,
+        k,
+        dtype=dtype,
+        out_dtype=out_dtype,
+        layout=layout,
+        batch=batch,
+        epilogue=epilogue,
+        batch_invariant=batch_invariant,
+    )
+    if not m * n * batch:
+        raise InvalidValueError(f"{problem} has an empty result, so it needs no kernel: use sizes of 1 or more.")
+    product, record = Product.of(problem), resolve_gpu(gpu)
+    active = named(library)
+    recipe = lower(product, choose(product, canonical(problem), config, record, active).config)
+    facts: dict[str, Any] = {"problem": problem.to_dict(), "gpu": record.name, "config": str(recipe.config)}
+    facts["compile_options"] = [f"-arch={record.arch}", *COMPILE_OPTIONS]
+    if emit == Emit.launch:
+        steps = [_describe(step, record) for step in recipe.steps]
+        output.print_json(facts | {"scratch_bytes": recipe.scratch_bytes, "launches": steps})
+    elif as_json:
+        output.print_json(facts | {"kernels": [{"name": x.name, emit: _text(x, emit, record)} for x in recipe.kernels]})
+    else:
+        if len(recipe.kernels) > 1:
+            output.say(f"notice: this takes {len(recipe.kernels)} kernels, each its own file. --json keeps them apart.")
+        for each in recipe.kernels:
+            print(f"// {each.name}: NVRTC {' '.join(facts['compile_options'])}\n{_text(each, emit, record)}")
+
+
+def _text(kernel: Kernel, emit: Emit, gpu: Gpu) -> str:
+    if emit == Emit.cuda:
+        return kernel.source
+    built = Nvrtc().build(kernel, gpu.arch)
+    return built.ptx if emit == Emit.ptx else disassemble(built.cubin)
+
+
+def _describe(launch: Launch, gpu: Gpu) -> dict[str, Any]:
+    kernel = launch.kernel
+    clusters = min(launch.clusters, gpu.sms // kernel.cluster) if launch.persistent else launch.clusters
+    return {
+        "kernel": kernel.name,
+        "grid": clusters * kernel.cluster,
+        "cluster": kernel.cluster,
+        "block": kernel.threads,
+        "shared_bytes": kernel.shared_bytes,
+        "dependent_launch": launch.dependent,
+        "argument_bytes": ctypes.sizeof(kernel.params),
+        "arguments": [_argument(field) for field in launch.fields() if field.value is not None],
+    }
+
+
+def _argument(field: Field) -> dict[str, Any]:
+    value = field.value
+    place = {"name": field.name, "offset": field.offset, "bytes": ctypes.sizeof(field.ctype)}
+    if isinstance(value, TensorMap):
+        return place | {"type": "CUtensorMap"} | value._asdict() | {"address": _address(value.address)}
+    kind = {"type": _C_TYPES.get(field.ctype.__name__, "int64")}
+    if isinstance(value, Address):
+        return place | kind | {"address": _address(value)}
+    return place | kind | ({"scalar": value.name.lower()} if isinstance(value, Slot) else {"value": value})
+
+
+def _address(address: Address) -> dict[str, Any]:
+    return {"of": Slot(address.slot).name.lower(), "plus": address.offset}

@@ -1,0 +1,118 @@
+"""tilewright tune and tilewright bench"""
+
+import contextlib
+import time
+from collections.abc import Callable, Iterator
+from typing import Annotated
+
+import rich.progress
+import typer
+from typer import Option
+
+from tilewright.cli import options, output
+from tilewright.cli.libraries import print_entries, print_speed
+from tilewright.library.active import named
+from tilewright.problem import Problem
+from tilewright.runtime.cuda.driver import driver
+from tilewright.tuning import bench as benchmark
+from tilewright.tuning import tuner
+from tilewright.tuning.site import Site
+
+
+def tune(
+    workloads: options.Workloads,
+    path: Annotated[str, Option("--output", "-o", metavar="FILE", help="The library to make or add to.")],
+    tokens: options.Tokens = None,
+    dtype: options.WorkloadDtype = None,
+    layout: options.WorkloadLayout = None,
+    gpu: options.GpuName = None,
+    top: Annotated[int, Option(help="How many of the model's best to measure for each problem.")] = tuner.DEFAULT_TOP,
+    budget: Annotated[str | None, Option(help="Such as 90s or 10m. What is left then is predicted.")] = None,
+    as_json: options.Json = False,
+) -> None:
+    """Find the fastest kernel for each problem, and pack them into a library.
+
+    With no GPU, the library holds the model's predictions. The same command resumes a run that was stopped, and on
+    the GPU replaces predictions by measurements.
+    """
+    workload, started = options.read(workloads, tokens, dtype, layout), time.monotonic()
+    settled: dict[Problem, tuner.Progress] = {}
+    with _progress_bar() as advance:
+
+        def note(step: tuner.Progress) -> None:
+            settled[step.problem] = step
+            entry = step.entry
+            how = "kept" if step.resumed else "measured" if entry and entry.measured else "predicted"
+            advance(
+                step.done, step.total, f"{step.problem}: " + (f"{entry.time_us:.2f} us, {how}" if entry else "failed")
+            )
+
+        try:
+            library = tuner.tune(workload, path, gpu=gpu, top=top, budget=budget, cublas=True, progress=note)
+        except KeyboardInterrupt:
+            output.say(f"Stopped. Finished results are in {path}, and the same command resumes.")
+            raise typer.Exit(130) from None
+    entries = [settled[problem].entry for problem in workload if problem in settled]
+    output.say(f"Done in {time.monotonic() - started:.1f} s.")
+    print_entries(library, [entry for entry in entries if entry], as_json)
+    if None in entries:
+        raise typer.Exit(1)
+
+
+def bench(
+    workloads: options.Workloads,
+    library: Annotated[str | None, Option(metavar="FILE", help="[default: TILEWRIGHT_LIBRARY, or untuned]")] = None,
+    tokens: options.Tokens = None,
+    dtype: options.WorkloadDtype = None,
+    layout: options.WorkloadLayout = None,
+    as_json: options.Json = False,
+) -> None:
+    """Check and time what tw.matmul would run, beside cuBLAS where torch is installed. Exits with 1 if any is wrong."""
+    workload = options.read(workloads, tokens, dtype, layout)
+    active = named(library)
+    driver()  # says why, if there is no GPU
+    site = Site.find(None)
+    problems, results = site.servable(workload), []
+    with _progress_bar() as advance:
+        for result in benchmark.bench(problems, site, active):
+            results.append(result)
+            advance(len(results), len(problems), f"{result.problem}: {result.failure or 'right'}")
+
+    summary = benchmark.summarise([(r.time_us, r.cublas_us) for r in results if r.time_us and r.cublas_us])
+    if as_json:
+        facts = {"gpu": site.gpu.name, "driver": site.driver, "speed": summary}
+        output.print_json(facts | {"results": [result.to_dict() for result in results]})
+    else:
+        rows = [
+            [
+                *output.problem_cells(r.problem),
+                output.microseconds(r.time_us),
+                output.microseconds(r.cublas_us),
+                r.time_us and r.cublas_us and f"{r.cublas_us / r.time_us:.2f}x",
+                "tuned" if r.tuned else "model",
+                r.config,
+                r.failure,
+            ]
+            for r in results
+        ]
+        output.print_table([*output.PROBLEM_HEADINGS, ">us", ">cuBLAS us", ">speed", "by", "config", "failure"], rows)
+        output.print_layouts(problems)
+        print(f"{sum(not r.failure for r in results)} of {len(results)} results match FP64, on {site.gpu.name}.")
+        print_speed(summary)
+    if any(result.failure for result in results):
+        raise typer.Exit(1)
+
+
+@contextlib.contextmanager
+def _progress_bar() -> Iterator[Callable[[int, int, str], None]]:
+    """A line for each problem, and below them, on a terminal, a bar."""
+    columns = (rich.progress.SpinnerColumn(), rich.progress.BarColumn(), rich.progress.TimeElapsedColumn())
+    shown = output.STDERR.is_terminal
+    with rich.progress.Progress(*columns, console=output.STDERR, transient=True, disable=not shown) as bar:
+        task = bar.add_task("", total=None)
+
+        def advance(done: int, total: int, line: str) -> None:
+            output.say(f"[{done}/{total}] {line}")
+            bar.update(task, completed=done, total=total)
+
+        yield advance

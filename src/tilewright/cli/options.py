@@ -1,0 +1,35 @@
+"""Arguments and options that several commands share."""
+
+from typing import Annotated
+
+from typer import Argument, Option
+
+from tilewright.errors import InvalidValueError
+from tilewright.problem import Workload
+from tilewright.workloads import read_workload
+
+Workloads = Annotated[
+    list[str],
+    Argument(metavar="WORKLOAD...", help="CSV files, Hugging Face config.json files, or shapes such as 16x4096x4096."),
+]
+Tokens = Annotated[str | None, Option(help="For a model's config: rows in each product, such as 1,64,2048.")]
+WorkloadDtype = Annotated[str | None, Option("--dtype", help="The type, where a workload gives none. [default: bf16]")]
+WorkloadLayout = Annotated[str | None, Option("--layout", help="The layout, where it gives none. [default: nt]")]
+
+Size = Annotated[int, Argument(show_default=False)]
+Dtype = Annotated[str, Option(help="The operands' type.")]
+OutDtype = Annotated[str | None, Option(help="The result's type. [default: the operands']")]
+Layout = Annotated[str, Option(help="For A and B: n is row-major, t is stored transposed. x @ w.T is nt.")]
+Batch = Annotated[int, Option(help="How many such products.")]
+Epilogue = Annotated[str | None, Option(help="Such as bias+gelu, or c.")]
+BatchInvariant = Annotated[bool, Option("--batch-invariant", help="Only kernels whose bits do not depend on m.")]
+
+GpuName = Annotated[str | None, Option("--gpu", help="Such as h100-sxm or h200. [default: the present GPU]")]
+Json = Annotated[bool, Option("--json", help="Print JSON.")]
+
+
+def read(sources: list[str], tokens: str | None, dtype: str | None, layout: str | None) -> Workload:
+    for source in sources:
+        if source.startswith("-") and not source[1:2].isdigit():
+            raise InvalidValueError(f"there is no option {source}. --help lists those that there are.")
+    return read_workload(*sources, tokens=tokens, dtype=dtype, layout=layout)

@@ -1,0 +1,55 @@
+"""Printing. Markup is off throughout, so that users' text stays text."""
+
+import json
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from tilewright.problem import Problem
+from tilewright.problem.gemm import describe_layout
+
+STDERR = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+PROBLEM_HEADINGS = (">m", ">n", ">k", "type", "layout")
+
+
+def say(message: str) -> None:
+    STDERR.print(message)
+
+
+def print_json(value: Any) -> None:
+    print(json.dumps(value, indent=2))
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    """A heading that starts with ">" is aligned right. Columns with nothing in them are left out."""
+    cells = [["" if cell is None else str(cell) for cell in row] for row in rows]
+    used = [index for index in range(len(headings)) if any(row[index] for row in cells)]
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True, safe_box=True)
+    for index in used:
+        heading = headings[index]
+        table.add_column(heading.removeprefix(">"), justify="right" if heading[0] == ">" else "left", no_wrap=True)
+    for row in cells:
+        table.add_row(*(row[index] for index in used))
+    # Never cut to the terminal's width: a config must be whole to be pasted.
+    console = Console(markup=False, highlight=False, emoji=False, width=1000)
+    with console.capture() as capture:
+        console.print(table)
+    print("\n".join(line.rstrip() for line in capture.get().splitlines()))
+
+
+def problem_cells(problem: Problem) -> list[Any]:
+    """Under PROBLEM_HEADINGS. What is unusual about the problem follows its type."""
+    unusual = [f"{name}={value}" for name, value in problem.options.items() if name not in ("dtype", "layout")]
+    return [problem.m, problem.n, problem.k, " ".join([problem.dtype, *unusual]), problem.layout]
+
+
+def print_layouts(problems: Iterable[Problem]) -> None:
+    for layout in sorted({problem.layout for problem in problems}):
+        print(f"Layout {describe_layout(layout)}.")
+
+
+def microseconds(value: float | None) -> str | None:
+    return None if value is None else f"{value:.2f}" if value < 100 else f"{value:.1f}"

@@ -1,0 +1,20 @@
+"""tilewright problems"""
+
+from tilewright.cli import options, output
+
+
+def problems(
+    workloads: options.Workloads,
+    tokens: options.Tokens = None,
+    dtype: options.WorkloadDtype = None,
+    layout: options.WorkloadLayout = None,
+    as_json: options.Json = False,
+) -> None:
+    """List the problems that workloads hold."""
+    workload = options.read(workloads, tokens, dtype, layout)
+    if as_json:
+        output.print_json(workload.to_dicts())
+        return
+    rows = [[*output.problem_cells(problem), count] for problem, count in workload.counts.items()]
+    output.print_table([*output.PROBLEM_HEADINGS, ">count"], rows)
+    output.print_layouts(workload)

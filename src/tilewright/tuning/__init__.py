@@ -1,0 +1,1 @@
+"""Checking, timing and searching. All that touches the GPU runs in a subprocess that can be restarted."""

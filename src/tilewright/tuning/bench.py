@@ -1,0 +1,69 @@
+"""Checks and times what `tw.matmul` would run for each problem, beside cuBLAS in the same race."""
+
+import statistics
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from tilewright import model
+from tilewright.errors import DeviceError
+from tilewright.kernels import Config, check, lower
+from tilewright.library.active import Active
+from tilewright.library.writer import Trial
+from tilewright.ops.choice import choose
+from tilewright.problem import Problem
+from tilewright.problem.product import Product
+from tilewright.tuning.builder import Builder
+from tilewright.tuning.search import Job
+from tilewright.tuning.site import Site
+from tilewright.tuning.supervisor import Supervisor
+
+_ROUNDS = 15
+
+
+class Result(NamedTuple):
+    problem: Problem
+    config: Config
+    tuned: bool  # the library has a measured entry for it
+    time_us: float | None
+    cublas_us: float | None
+    failure: str | None
+
+    def to_dict(self) -> dict[str, Any]:
+        values = {name: getattr(self, name) for name in self._fields[2:]}
+        return self.problem.to_dict() | {"config": str(self.config), **values}
+
+
+def bench(problems: Sequence[Problem], site: Site, library: Active | None = None) -> Iterator[Result]:
+    if site.opener is None or site.compiler is None:
+        raise DeviceError("bench needs a GPU and NVRTC. `tilewright doctor` says what is missing.")
+    gpu = site.gpu
+    configs = {p: choose(Product.of(p), p, None, gpu, library).config for p in problems}
+    kernels = {p: [*lower(Product.of(p), configs[p]).kernels, *check.kernels(p)] for p in problems}
+    stored = {k: binary for p in problems for k in kernels[p] if library and (binary := library.binary(k, gpu.arch))}
+    with Builder(site.compiler, gpu.arch) as builder, Supervisor(site.opener) as supervisor:
+        builder.request(k for problem in problems for k in kernels[problem] if k not in stored)
+        for problem, config in configs.items():
+            binaries = {k.digest(gpu.arch): stored.get(k) or builder.binaries([k])[k] for k in kernels[problem]}
+            predicted_us = model.estimate(problem, config, gpu).time_us
+            failures: list[Trial] = []
+            job = Job(problem, [config], predicted_us, binaries, search=False, rounds=_ROUNDS)
+            outcome = supervisor.run(job, failures.append)
+            entry = library.find(problem, gpu) if library else None
+            tuned = entry is not None and entry.measured
+            if isinstance(outcome, str) or failures:
+                yield Result(problem, config, tuned, None, None, failures[0].failure if failures else str(outcome))
+            else:
+                yield Result(problem, config, tuned, outcome.times[config], outcome.cublas_us, None)
+
+
+def summarise(pairs: Sequence[tuple[float, float]]) -> dict[str, float] | None:
+    """Speed relative to cuBLAS, from pairs of our time and its time."""
+    if not pairs:
+        return None
+    ratios = [theirs / ours for ours, theirs in pairs]
+    return {
+        "geometric_mean": statistics.geometric_mean(ratios),
+        "worst": min(ratios),
+        "best": max(ratios),
+        "by_total_time": sum(theirs for _, theirs in pairs) / sum(ours for ours, _ in pairs),
+    }

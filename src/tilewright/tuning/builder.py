@@ -1,0 +1,41 @@
+"""Compiles kernels on all cores, in the order in which they are asked for, while the GPU measures earlier ones."""
+
+import os
+from collections.abc import Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Self
+
+from tilewright.runtime import cache
+from tilewright.runtime.device import Compiler
+from tilewright.runtime.kernel import Kernel
+
+_MAX_THREADS = 16  # each compilation takes about 100 MB
+
+
+class Builder:
+    def __init__(self, compiler: Compiler, arch: str) -> None:
+        self._compiler, self._arch = compiler, arch
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        self._pool = ThreadPoolExecutor(min(cores, _MAX_THREADS))  # the compiler releases the GIL
+        self._futures: dict[str, Future[bytes]] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._pool.shutdown(cancel_futures=True)
+
+    def request(self, kernels: Iterable[Kernel]) -> None:
+        for kernel in kernels:
+            if (digest := kernel.digest(self._arch)) not in self._futures:
+                self._futures[digest] = self._pool.submit(cache.binary, kernel, self._arch, self._compiler)
+
+    def cancel(self) -> None:
+        """Forgets the requests that have not been started."""
+        self._futures = {digest: future for digest, future in self._futures.items() if not future.cancel()}
+
+    def binaries(self, kernels: Iterable[Kernel]) -> dict[Kernel, bytes]:
+        """Waits for these. Raises CompileError if one cannot be built."""
+        kernels = list(kernels)
+        self.request(kernels)
+        return {kernel: self._futures[kernel.digest(self._arch)].result() for kernel in kernels}

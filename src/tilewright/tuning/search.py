@@ -1,0 +1,90 @@
+"""What the measuring process does with one problem: check the candidates, race them, and time the winner afresh."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from tilewright.kernels import Config
+from tilewright.kernels.hopper.space import launch_variants
+from tilewright.library.writer import Trial
+from tilewright.problem import Problem
+from tilewright.runtime import cache
+from tilewright.runtime.device import Device, Timer
+from tilewright.runtime.kernel import Kernel
+from tilewright.tuning import cublas
+from tilewright.tuning.race import race
+from tilewright.tuning.stand import Runner, Stand
+
+_FINALISTS = 3  # kernels whose launch arguments are varied
+_HEAT_TURN_US = 700
+_MAX_LAUNCHES = 48  # in a turn. More would add to the time spent recording, and little to the accuracy
+
+
+@dataclass(frozen=True)
+class Job:
+    problem: Problem
+    configs: Sequence[Config]
+    predicted_us: float  # sizes the races, and the wait for a kernel that hangs
+    binaries: Mapping[str, bytes] = field(repr=False)  # by digest
+    search: bool = True  # pick one winner. Otherwise time all the configs as they are
+    cublas: bool = True
+    rounds: int = 9  # of the race whose times are reported
+    turn_us: float = 2000  # about how long each turn in that race lasts
+    barred: frozenset[Config] = frozenset()  # known to fail
+
+
+class Outcome(NamedTuple):
+    times: dict[Config, float]  # from the last race: the winner alone after a search. Empty if nothing was right
+    cublas_us: float | None
+    trials: list[Trial]  # times from the heats
+
+
+class Trying(NamedTuple):
+    """Sent before a config runs alone, so that a crash or a hang can be laid at its door. None is sent afterwards."""
+
+    config: Config | None
+
+
+def measure(job: Job, device: Device, timer: Timer, tell: Callable[[Trying | Trial], None]) -> Outcome:
+    def binary(kernel: Kernel) -> bytes:
+        arch = device.gpu.arch
+        return job.binaries.get(kernel.digest(arch)) or cache.binary(kernel, arch, device.compiler)
+
+    def passes(config: Config) -> bool:
+        if config in job.barred:
+            return False
+        tell(Trying(config))
+        fault = stand.fault(config)
+        tell(Trying(None))
+        if fault:
+            tell(Trial(config, failure=fault))
+        return fault is None
+
+    def launches(runners: int, turn_us: float) -> int:
+        """Enough to fill a turn, and for the runners to go through all the operand sets between them."""
+        return max(min(_MAX_LAUNCHES, math.ceil(turn_us / job.predicted_us)), math.ceil(stand.sets / runners))
+
+    def heat(configs: Sequence[Config], rounds: int) -> dict[Config, float]:
+        times = race(timer, {c: stand.runner(c) for c in configs}, launches(len(configs), _HEAT_TURN_US), rounds)
+        return dict(sorted(times.items(), key=lambda item: item[1]))
+
+    with Stand(job.problem, device, timer.stream, binary).set_up() as stand:
+        right = [config for config in job.configs if passes(config)]
+        if not right:
+            return Outcome({}, None, [])
+        tried: dict[Config, float] = {}
+        if job.search:
+            tried = heat(right, rounds=3)
+            finalists = list(tried)[:_FINALISTS]
+            variants = [v for config in finalists for v in launch_variants(config, job.problem) if v not in right]
+            final = heat([*finalists, *filter(passes, variants)], rounds=7)
+            tried, right = tried | final, list(final)[:1]
+
+        # A winner's own time is the luckiest of many, so what is reported comes from a fresh race.
+        runners: dict[Config | None, Runner] = {config: stand.runner(config) for config in right}
+        if job.cublas and (rival := cublas.runner(stand, timer.stream)):
+            runners[None] = rival
+        times = race(timer, runners, launches(len(runners), job.turn_us), job.rounds)
+        trials = [Trial(config, time_us) for config, time_us in tried.items()]
+        return Outcome({config: times[config] for config in right}, times.get(None), trials)

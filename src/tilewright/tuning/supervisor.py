@@ -1,0 +1,119 @@
+"""Runs Jobs in the measuring process, and restarts it when a candidate faults or hangs."""
+
+import contextlib
+import os
+import pickle
+import queue
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Callable
+from dataclasses import replace
+from typing import IO, Any, Self
+
+from tilewright.errors import DeviceError
+from tilewright.library.writer import Trial
+from tilewright.tuning.search import Job, Outcome, Trying
+
+CUDA = "tilewright.runtime.cuda.device:device"
+HANG_SECONDS = 10.0  # a candidate that runs this much longer than a hundred times its predicted time has hung
+_PATIENCE_SECONDS = 300.0  # for everything else: starting, the reference and the races
+
+
+class Supervisor:
+    def __init__(self, opener: str = CUDA, cublas: bool = True) -> None:
+        self._command = [sys.executable, "-P", "-m", "tilewright.tuning.worker", opener, str(cublas)]
+        self._worker: _Worker | None = None
+
+    def __enter__(self) -> Self:
+        self._worker = _Worker(self._command)  # it warms up while the first kernels compile
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    def stop(self) -> None:
+        if self._worker is not None:
+            self._worker.stop()
+        self._worker = None
+
+    def run(self, job: Job, on_failure: Callable[[Trial], None]) -> Outcome | str:
+        """The job's outcome, or why there is none. A candidate that stops the process is reported and left out."""
+
+        def failed(trial: Trial) -> None:
+            nonlocal job
+            job = replace(job, barred=job.barred | {trial.config})
+            on_failure(trial)
+
+        while True:
+            self._worker = worker = self._worker or _Worker(self._command)
+            worker.send(job)
+            suspect, message = None, worker.receive(_PATIENCE_SECONDS + 1e-3 * job.predicted_us)
+            while isinstance(message, Trying | Trial):
+                if isinstance(message, Trying):
+                    suspect = message.config
+                else:
+                    failed(message)
+                seconds = HANG_SECONDS if suspect else _PATIENCE_SECONDS + 1e-3 * job.predicted_us
+                message = worker.receive(seconds + 1e-4 * job.predicted_us)
+            if isinstance(message, Outcome):
+                return message
+            self.stop()
+            if suspect is None:
+                return str(message)
+            failed(Trial(suspect, failure=str(message)))
+
+
+class _Worker:
+    def __init__(self, command: list[str]) -> None:
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115 (closed in stop)
+        self._process = subprocess.Popen(
+            command,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self._log,
+            env=os.environ | {"PYTHONPATH": os.pathsep.join(path or os.curdir for path in sys.path)},
+            start_new_session=True,  # Ctrl-C is for the parent to handle
+        )
+        self._messages: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self._reader = threading.Thread(target=self._read, args=(self._process.stdout,), daemon=True)
+        self._reader.start()
+        self._ready = False
+
+    def _read(self, replies: IO[bytes]) -> None:
+        with replies, contextlib.suppress(EOFError, pickle.UnpicklingError):
+            while True:
+                self._messages.put(pickle.load(replies))
+        self._messages.put(EOFError())
+
+    def send(self, job: Job) -> None:
+        if not self._ready and (trouble := self.receive(_PATIENCE_SECONDS)) is not None:
+            raise DeviceError(f"the measuring process could not start: {trouble}")
+        self._ready = True
+        assert self._process.stdin is not None
+        with contextlib.suppress(OSError):  # if it has died, `receive` says so
+            pickle.dump(job, self._process.stdin)
+            self._process.stdin.flush()
+
+    def receive(self, seconds: float) -> Any:
+        """The next message, or an error that says why none came."""
+        try:
+            message = self._messages.get(timeout=seconds)
+        except queue.Empty:
+            return DeviceError(f"it gave no answer in {seconds:.0f} s.")
+        if not isinstance(message, EOFError):
+            return message
+        status = self._process.wait()
+        self._log.seek(0)
+        last_words = self._log.read().decode(errors="replace").strip().rpartition("\n")[2]
+        return DeviceError(f"the process ended with status {status}. {last_words}".strip())
+
+    def stop(self) -> None:
+        self._process.kill()
+        self._process.wait()
+        self._reader.join()
+        with contextlib.suppress(OSError):
+            assert self._process.stdin is not None
+            self._process.stdin.close()
+        self._log.close()

@@ -1,0 +1,83 @@
+"""Ways to run one test on NumPy, on the emulator and on a GPU. `put` keeps a view's strides and surroundings."""
+
+import numpy as np
+
+from tilewright.problem import dtypes
+from tilewright.runtime.nvrtc import Nvrtc
+from tilewright.tuning.site import Site
+
+
+def whole(view):
+    """The array that owns a view's memory, as flat bytes, and the view's offset in it."""
+    base = view
+    while isinstance(base.base, np.ndarray):
+        base = base.base
+    return base.ravel(order="K").view(np.uint8), view.ctypes.data - base.ctypes.data
+
+
+class Numpy:
+    runs_kernels = False
+    negative_strides = True
+    examples = 40
+
+    def put(self, view):
+        return view
+
+    def get(self, array):
+        return array
+
+    def fetch_surroundings(self, view, array):
+        """Brings all the memory around `array` back into that around `view`, from which it was made."""
+
+
+class Emulated(Numpy):
+    runs_kernels = True
+    examples = 8
+
+    def put(self, view):
+        from tests.emulator import EmulatedArray
+
+        return EmulatedArray(view)
+
+    def get(self, array):
+        return array.numpy
+
+    @property
+    def site(self):
+        from tests.emulator import open_device
+
+        device = open_device()
+        return Site(device.gpu, device.compiler, "tests.emulator:open_device", device.driver_version)
+
+
+class Torch:
+    runs_kernels = True
+    negative_strides = False
+    examples = 100
+
+    def __init__(self):
+        import torch
+
+        self.torch = torch
+
+    def put(self, view):
+        memory, offset = whole(view)
+        dtype = getattr(self.torch, view.dtype.name)
+        if not memory.size:
+            return self.torch.empty(view.shape, dtype=dtype, device="cuda")
+        flat = self.torch.from_numpy(memory.copy()).cuda().view(dtype)
+        return flat.as_strided(view.shape, [s // view.itemsize for s in view.strides], offset // view.itemsize)
+
+    def get(self, array):
+        dtype = dtypes.to_numpy(dtypes.canonical(array.dtype))
+        return array.cpu().double().numpy().astype(dtype)
+
+    def fetch_surroundings(self, view, array):
+        memory = self.torch.empty(0, dtype=self.torch.uint8, device="cuda").set_(array.untyped_storage())
+        whole(view)[0][:] = memory.cpu().numpy()
+
+    @property
+    def site(self):
+        site = Site.find(None)
+        assert isinstance(site.compiler, Nvrtc)
+        return site

@@ -1,0 +1,28 @@
+"""One config of each kind of kernel. A new scheduler, mainloop, reduction or store is added here."""
+
+CONFIGS = [
+    "hopper-64x64-wg1-stages4",
+    "hopper-64x32-wg1-stages3-direct-late",
+    "hopper-128x96-wg2-stages3-early-prefetch2",
+    "hopper-128x256-wg2-stages4-cluster2x1-band2",
+    "hopper-256x80-wg2-stages3-cluster1x2",
+    "hopper-192x64-wg3-stages3-cluster2x2-late-prefetch3",
+    "hopper-64x128-wg2-stages3-pingpong-band1",
+    "hopper-128x192-wg2-stages5-pingpong-cluster2x1",
+    "hopper-64x16-wg1-stages5-swap-direct-early-prefetch5",
+    "hopper-128x112-wg2-stages2-cluster2x1-swap",
+    "hopper-128x160-wg2-stages4-pingpong-cluster1x2-swap",
+    "hopper-64x128-wg1-stages3-cluster4x1",
+    "hopper-64x16-wg1-stages4-split8-swap-direct-late",
+    "hopper-128x64-wg2-stages3-split3-direct",
+    "hopper-64x48-wg1-stages3-cluster1x2-split2-direct",
+    "hopper-128x128-wg2-stages3-cluster2x1-split4-swap-direct",
+]
+# Tiles in steps of 8, which need K to be the contiguous axis of the operand along their columns.
+NARROW_CONFIGS = [
+    "hopper-64x8-wg1-stages8-swap-direct",
+    "hopper-64x8-wg1-stages8-split6-swap-direct",
+    "hopper-128x40-wg2-stages4-swap",
+    "hopper-256x136-wg2-stages3-cluster1x4-swap",
+    "hopper-64x24-wg1-stages4-direct",
+]
