@@ -22,18 +22,21 @@ Mbarrier& cluster_mbarrier(u32 address, const char* what) {
   return mbarrier_at(cluster_span(address, MBARRIER_BYTES, MBARRIER_BYTES, what));
 }
 
+// A thread that is two phases late finds the parity as it was, and waits for ever.
 void end_phase_if_complete(Mbarrier& barrier) {
   if (barrier.missing_arrivals || barrier.missing_bytes) return;
+  if (!barrier.seen)
+    fault("over-arrival on the mbarrier at offset %u: phase %u ends before any thread has seen the last one end",
+          barrier.offset, barrier.phases);
   ++barrier.phases, barrier.seen = false, barrier.missing_arrivals = barrier.arrivals;
   wake_all(barrier.waiters);
 }
 
-// PTX requires that some thread sees a phase end before any arrives in the next.
 void arrive(Mbarrier& barrier, int bytes) {
   step();
-  if (!barrier.missing_arrivals || !barrier.seen)
-    fault("over-arrival on the mbarrier at offset %u: phase %u has had all its %d arrivals, and no thread has seen it end",
-          barrier.offset, barrier.phases - !barrier.seen, barrier.arrivals);
+  if (!barrier.missing_arrivals)
+    fault("over-arrival on the mbarrier at offset %u: phase %u has had all its %d arrivals", barrier.offset,
+          barrier.phases, barrier.arrivals);
   if (bytes < 0 || barrier.missing_bytes + bytes > MAX_COUNT) fault("an mbarrier cannot expect %d more bytes", bytes);
   --barrier.missing_arrivals, barrier.missing_bytes += bytes;
   end_phase_if_complete(barrier);
