@@ -20,7 +20,7 @@ _NATIVE = _HERE / "native"
 _TYPES = resources.files("tilewright.kernels").joinpath("include", "types.cuh")
 _OPTIONS = ("-std=c++17", "-shared", "-fPIC", "-pipe", "-ffp-contract=off", "-fno-strict-aliasing", "-fno-exceptions")
 # A kernel finds the machine and the C library in the process, and links in a fraction of the time without them.
-_KERNEL_OPTIONS = ("-O0", "-w", "-fvisibility=hidden", "-fno-stack-protector", "-nostdlib")
+_KERNEL_OPTIONS = ("-Og", "-w", "-fvisibility=hidden", "-fno-stack-protector", "-nostdlib")
 # A fortified longjmp refuses to move between stacks, and so does a shadow stack.
 _MACHINE_OPTIONS = ("-O2", "-fpeel-loops", "-fno-semantic-interposition", "-U_FORTIFY_SOURCE", "-fcf-protection=none")
 

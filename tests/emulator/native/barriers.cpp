@@ -6,7 +6,7 @@ namespace emulator {
 bool gather(Meeting& meeting, const char* purpose) {
   step();
   if (meeting.arrived++ && meeting.purpose != purpose && strcmp(meeting.purpose, purpose))
-    fault("threads that must act together have diverged: this one is at %s, and others at %s", purpose, meeting.purpose);
+    fault("threads that must meet have diverged: this one is at %s, and others at %s", purpose, meeting.purpose);
   meeting.purpose = purpose;
   const u64 round = meeting.round;
   if (meeting.arrived < meeting.live) wait(meeting.waiters, purpose);

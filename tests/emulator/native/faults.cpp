@@ -32,7 +32,8 @@ std::string describe_wait(const Thread& thread) {
   if (thread.exited) return "have exited";
   char text[200];
   if (const Mbarrier* barrier = thread.waiting_on)
-    snprintf(text, sizeof text, "wait on the mbarrier at offset %u, whose phase %u lacks %d of %d arrivals and %lld bytes",
+    snprintf(text, sizeof text,
+             "wait on the mbarrier at offset %u, whose phase %u lacks %d of %d arrivals and %lld bytes",
              barrier->offset, barrier->phases, barrier->missing_arrivals, barrier->arrivals, barrier->missing_bytes);
   else snprintf(text, sizeof text, "wait at %s", thread.waiting_at);
   return text;
@@ -41,7 +42,8 @@ std::string describe_wait(const Thread& thread) {
 }  // namespace
 
 void fault(const char* format, ...) {
-  const int prefix = self ? snprintf(message, sizeof message, "block %u, thread %d: ", self->block->index, self->index) : 0;
+  int prefix = 0;
+  if (self) prefix = snprintf(message, sizeof message, "block %u, thread %d: ", self->block->index, self->index);
   va_list arguments;
   va_start(arguments, format);
   vsnprintf(message + prefix, sizeof message - prefix, format, arguments);

@@ -78,7 +78,9 @@ void mbarrier_init(u32 address, int arrivals) {
 
 void mbarrier_arrive(u32 address) { arrive(own_mbarrier(address, "mbarrier_arrive"), 0); }
 void mbarrier_arrive_peer(u32 address) { arrive(cluster_mbarrier(address, "mbarrier_arrive_peer"), 0); }
-void mbarrier_arrive_expecting(u32 address, int bytes) { arrive(own_mbarrier(address, "mbarrier_arrive_expecting"), bytes); }
+void mbarrier_arrive_expecting(u32 address, int bytes) {
+  arrive(own_mbarrier(address, "mbarrier_arrive_expecting"), bytes);
+}
 
 void mbarrier_wait(u32 address, u32 parity) {
   step();

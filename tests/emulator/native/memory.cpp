@@ -8,7 +8,8 @@ void check_global(const void* address, u32 bytes, u32 alignment, Access access) 
   const char* what = access == WRITE ? "store" : "load";
   const u64 begin = (u64)address;
   if (!self->block->may_touch_global) fault("a global %s comes before wait_for_previous_kernel", what);
-  if (begin & (alignment - 1)) fault("a global %s at %p is misaligned: it must lie on %u bytes", what, address, alignment);
+  if (begin & (alignment - 1))
+    fault("a global %s at %p is misaligned: it must lie on %u bytes", what, address, alignment);
 
   Region *const first = launch.regions, *const last = first + launch.region_count;
   const auto holds = [&](const Region& region) { return region.begin <= begin && begin < region.end; };
@@ -18,11 +19,11 @@ void check_global(const void* address, u32 bytes, u32 alignment, Access access) 
       return;
     }
 
-  const auto distance = [&](const Region& r) { return holds(r) ? 0 : begin < r.begin ? r.begin - begin : begin - r.end; };
-  const Region* near = std::min_element(first, last, [&](auto& a, auto& b) { return distance(a) < distance(b); });
+  const auto gap = [&](const Region& r) { return holds(r) ? 0 : begin < r.begin ? r.begin - begin : begin - r.end; };
+  const Region* near = std::min_element(first, last, [&](auto& a, auto& b) { return gap(a) < gap(b); });
   if (near == last) fault("a global %s at %p is out of bounds: this device has no arrays", what, address);
-  fault("a global %s of %u bytes is out of bounds: it is at byte %lld of the nearest array, which has %llu%s", what, bytes,
-        (i64)(begin - near->begin), near->end - near->begin, near->writable ? "" : " and is read-only");
+  fault("a global %s of %u bytes is out of bounds: it is at byte %lld of the nearest array, which has %llu%s", what,
+        bytes, (i64)(begin - near->begin), near->end - near->begin, near->writable ? "" : " and is read-only");
 }
 
 Span cluster_span(u32 address, u32 bytes, u32 alignment, const char* what) {
@@ -31,8 +32,10 @@ Span cluster_span(u32 address, u32 bytes, u32 alignment, const char* what) {
   if (rank >= launch.cluster_size)
     fault("%s is out of bounds: it names block %u of a cluster of %llu", what, rank, launch.cluster_size);
   if (offset < 0 || (u64)offset + bytes > launch.shared_bytes)
-    fault("%s of %u bytes at offset %lld is out of bounds: shared memory has %llu", what, bytes, offset, launch.shared_bytes);
-  if (address & (alignment - 1)) fault("%s at offset %lld is misaligned: it must lie on %u bytes", what, offset, alignment);
+    fault("%s of %u bytes at offset %lld is out of bounds: shared memory has %llu", what, bytes, offset,
+          launch.shared_bytes);
+  if (address & (alignment - 1))
+    fault("%s at offset %lld is misaligned: it must lie on %u bytes", what, offset, alignment);
   Block& block = cluster.blocks[rank];
   if (!block.meeting.live) fault("%s reaches into block %u, which has exited", what, block.index);
   return {&block, (u32)offset, bytes};
@@ -66,7 +69,8 @@ void check_async_read(const Block& block, u32 offset, u64 since, const char* wha
     fault("%s races with a write to offset %u: it began before the data had been waited for, or the memory was "
           "released before it had finished", what, offset);
   if (unit.writer && block.threads[unit.writer - 1].fences == unit.writer_fences)
-    fault("%s reads offset %u, but thread %d wrote that and has not run tma_store_fence", what, offset, unit.writer - 1);
+    fault("%s reads offset %u, but its writer, thread %d, has not run tma_store_fence", what, offset,
+          unit.writer - 1);
 }
 
 void* own_shared(u32 address, u32 bytes, u32 alignment, Access access) {

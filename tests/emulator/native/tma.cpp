@@ -29,9 +29,10 @@ template <class Visit> void for_each_unit(const Tensor& tensor, Coordinates at, 
   for (i64 outer = at.outer; outer < at.outer + tensor.box[3]; ++outer)
     for (i64 inner = at.inner; inner < at.inner + tensor.box[2]; ++inner)
       for (i64 row = at.row; row < at.row + tensor.box[1]; ++row) {
-        const bool inside = std::min({row, inner, outer}) >= 0 && row < tensor.extents[1] && inner < tensor.extents[2] &&
-                            outer < tensor.extents[3];
-        const u64 line = tensor.address + row * tensor.strides[0] + inner * tensor.strides[1] + outer * tensor.strides[2];
+        const bool inside = std::min({row, inner, outer}) >= 0 && row < tensor.extents[1] &&
+                            inner < tensor.extents[2] && outer < tensor.extents[3];
+        const u64 line =
+            tensor.address + row * tensor.strides[0] + inner * tensor.strides[1] + outer * tensor.strides[2];
         for (i64 col = at.col; col < at.col + tensor.box[0]; col += UNIT_ELEMENTS, offset += UNIT) {
           const i64 count = inside && col >= 0 ? std::clamp<i64>(tensor.extents[0] - col, 0, UNIT_ELEMENTS) : 0;
           void* const global = (void*)(line + col * ELEMENT_BYTES);
@@ -90,7 +91,8 @@ void tma_store(const TensorMap* map, Coordinates at, u32 source) {
   if (std::min({at.col, at.row, at.inner, at.outer}) < 0) fault("a TMA store cannot start at a negative coordinate");
   const Span span = own_span(source, tensor.box_bytes(), BOX_ALIGNMENT, "a TMA store");
   for_each_unit(tensor, at, span, WRITE, [&](u32 offset, void* global, u32 bytes) {
-    if (bytes % UNIT) fault("a TMA store is clipped in whole units, but rows of %lld end inside one", tensor.extents[0]);
+    if (bytes % UNIT)
+      fault("a TMA store is clipped in whole units, but rows of %lld end inside one", tensor.extents[0]);
     check_async_read(*span.block, offset, steps, "a TMA store");
     ++span.block->shadow[offset / UNIT].pending_stores;
     if (bytes) memcpy(global, span.block->data(offset), UNIT);

@@ -13,8 +13,8 @@ struct Descriptor {
   u32 start, leading_offset, stride_offset, swizzle;
 
   explicit Descriptor(u64 bits)
-      : start((bits & 0x3FFF) << 4), leading_offset((bits >> 16 & 0x3FFF) << 4), stride_offset((bits >> 32 & 0x3FFF) << 4),
-        swizzle(256 >> (bits >> 62)) {
+      : start((bits & 0x3FFF) << 4), leading_offset((bits >> 16 & 0x3FFF) << 4),
+        stride_offset((bits >> 32 & 0x3FFF) << 4), swizzle(256 >> (bits >> 62)) {
     if (!(bits >> 62) || bits & 0x3FFFC000C000C000)
       fault("the descriptor %#llx has no swizzle, a base offset or reserved bits, none of which is modelled", bits);
   }
