@@ -35,7 +35,8 @@ def random_problem(rng: random.Random, varied: float) -> tw.Problem:
             break
     if rng.random() >= varied:
         return tw.Problem(m, n, k)
-    options = [{"layout": "nn"}, {"layout": "tn"}, {"epilogue": "bias"}, {"epilogue": "c"}, {"out_dtype": "fp32"}]
+    options = [{"layout": "nn"}, {"layout": "tn"}, {"out_dtype": "fp32"}, {"alignment": (2, 2, 16)}]
+    options += [{"epilogue": epilogue} for epilogue in ("bias", "bias+gelu", "c")]
     return tw.Problem(-(-m // 8) * 8, n, k, **rng.choice(options))
 
 

@@ -28,7 +28,9 @@ class Nvrtc:
 
     def build(self, kernel: Kernel, arch: str) -> Output:
         api = _api()
-        options = [option.encode() for option in (f"-arch={arch}", "--ptxas-options=-v", *COMPILE_OPTIONS)]
+        # NVRTC's own cache would only repeat ours, and it starts CUDA to reach it.
+        uncached = ["--no-cache"] if api.nvrtcVersion()[1:] >= (12, 9) else []
+        options = [option.encode() for option in (f"-arch={arch}", "--ptxas-options=-v", *uncached, *COMPILE_OPTIONS)]
         _, program = api.nvrtcCreateProgram(kernel.source.encode(), f"{kernel.name}.cu".encode(), 0, [], [])
 
         def fetch(what: str) -> bytes:

@@ -26,7 +26,7 @@ struct Params {
 
 using Reduction = Either<(SPLIT_K > 1), ClusterReduction, NoReduction>;
 using Addend = Either<SAME<CType, void>, void, GlobalTile<CType, C_PAIRED>>;
-using Expression = Either<FUSED, Fused<Addend, OUTPUT_WIDTH, SWAP, TEAM_THREADS>, Scale>;
+using Expression = Either<FUSED, Fused<Addend, ACTIVATED, OUTPUT_WIDTH, SWAP, TEAM_THREADS>, Scale>;
 using Store = Either<TMA_STORE, Either<SWAP, TransposingTmaStore, TmaStore>, DirectStore>;
 
 TW_DEVICE void produce(const Params& p) {

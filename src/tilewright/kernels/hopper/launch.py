@@ -29,7 +29,7 @@ def launch(config: HopperConfig, product: Product) -> Launch:
         d.dtype,
         product.layout,
         store="tma" if tma_store else "pairs" if arguments.paired(d) and not config.swap else "elements",
-        fused=product.activation is not None or product.inputs.keys() != {"a", "b"},
+        epilogue="full" if product.activation or c else "scale" if product.inputs.keys() == {"a", "b"} else "bias",
         c_dtype=c.dtype if c else None,
         c_paired=c is not None and arguments.paired(c) and not config.swap,
     )

@@ -26,13 +26,15 @@ Params = struct(
 
 
 class Variant(NamedTuple):
-    """What a binary depends on besides its config. Sizes, strides, scalars, bias and activation are arguments."""
+    """What a binary depends on besides its config. Sizes, strides, scalars and which activation are arguments."""
 
     dtype: str
     out_dtype: str
     layout: str
     store: str  # "tma", "pairs" or "elements"
-    fused: bool  # false when the epilogue is only a host's alpha, which keeps the commonest kernel the leanest
+    # "scale" for a host's alpha alone, "bias" to add that or device scalars, and "full" to add C and any activation.
+    # The two commonest have kernels of their own because the full epilogue takes about twice as long.
+    epilogue: str
     c_dtype: str | None = None
     c_paired: bool = False
 
@@ -64,9 +66,10 @@ def kernel(config: HopperConfig, variant: Variant) -> Kernel:
         "TMA_STORE": variant.store == "tma",
         "OUTPUT_PAIRED": variant.store == "pairs",
         "C_PAIRED": variant.c_paired,
-        "FUSED": variant.fused,
+        "FUSED": variant.epilogue != "scale",
+        "ACTIVATED": variant.epilogue == "full",
     }
-    words = (config.kernel_text, variant.dtype, variant.layout, variant.out_dtype, *["fused"] * variant.fused)
+    words = (config.kernel_text, variant.dtype, variant.layout, variant.out_dtype, variant.epilogue)
     return assemble(
         "tilewright_" + "_".join(words).replace("-", "_"),
         "hopper/gemm.cu",

@@ -1,5 +1,6 @@
 """The work that configs do on a problem, counted for all of them at once. Counts only: the model gives them a time."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -16,7 +17,8 @@ _COLUMNS = (
     *("tile_rows", "tile_cols", "consumers", "stages", "pingpong", "cluster_rows", "cluster_cols", "split_k", "swap"),
     *("direct", "cluster", "blocks_per_sm", "col_unit", "store_chunk"),
 )
-_SMS_PER_GPC = 16.5  # a cluster lies within one GPC, and they have 16 or 18 SMs
+# A cluster lies within one GPC. Chips differ in how their SMs are grouped, but offer at least this much.
+_GPC_SMS, _GPC_SHARE = 16, 120 / 132
 
 
 class Table:
@@ -33,16 +35,20 @@ class Table:
 class Work(NamedTuple):
     """A step is one K block of one tile. Loads that multicast shares count once in L2, and in full in each SM."""
 
-    sms: Column  # that have work
+    # Each has two rows: the full waves of tiles, and the last wave, which may leave SMs idle.
     rounds: Column  # tiles that the busiest SM does
     resident: Column  # blocks that it runs at once
+    share: Column  # of all the tiles
+
+    sms: Column  # that have work
     steps: Column  # of each tile
     total_steps: Column  # on the whole GPU
     tensor_cycles: Column  # of one step, at the tensor cores' peak
     shared_bytes: Column  # read from and written to shared memory in one step
     arriving_bytes: Column  # at one SM in one step
-    requests: Column  # 128-byte lines that one SM asks of L2 in one step
+    requests: Column  # rows of up to 128 bytes that one SM asks of L2 in one step
     total_requests: Column
+    total_straddles: Column  # requests that lie across two cache lines
     dram_bytes: Column
     staged: Column  # 1 where the output goes through TMA
     tile_outputs: Column  # elements of one tile that lie inside D
@@ -56,18 +62,21 @@ def count(problem: Problem, t: Table, gpu: Gpu) -> Work:
     down, across = np.ceil(rows / t["tile_rows"]), np.ceil(cols / t["tile_cols"])
     cells = problem.batch * np.ceil(down / t["cluster_rows"]) * np.ceil(across / t["cluster_cols"])
     places = _cluster_places(t["cluster"], gpu)
-    rounds = np.ceil(cells / places)
+    wave = places * t["blocks_per_sm"]
+    full_waves = np.ceil(cells / wave) - 1
+    last = cells - full_waves * wave
     blocks = -(-problem.k // TILE_K)
     steps = np.ceil(blocks / split)
     total_steps = problem.batch * down * across * np.maximum(blocks, split)
 
     # Rows beyond the edge are not loaded, so the average tile is smaller than a whole one.
     x_rows, y_rows = rows / down, cols / across
-    a_lines, b_lines = _lines_per_row(problem)
+    a_odds, b_odds = _straddling_odds(problem)
     a_strips, b_strips = problem.layout[0] == "t", problem.layout[1] == "n"
     narrow = np.where(np.where(swap, a_strips, b_strips), 64 / t["col_unit"], 1)
-    x_requests = x_rows * np.where(swap, b_lines, a_lines) / np.minimum(t["cluster_cols"], across)
-    y_requests = y_rows * (np.where(swap, a_lines, b_lines) + narrow - 1) / np.minimum(t["cluster_rows"], down)
+    x_requests = x_rows / np.minimum(t["cluster_cols"], across)
+    y_requests = y_rows * narrow / np.minimum(t["cluster_rows"], down)
+    straddles = x_requests * np.where(swap, b_odds, a_odds) + y_requests / narrow * np.where(swap, a_odds, b_odds)
 
     sms = np.minimum(cells, places) * t["cluster"]
     a, b, d = problem.operands
@@ -75,9 +84,10 @@ def count(problem: Problem, t: Table, gpu: Gpu) -> Work:
     repacked = [4.0 * problem.batch * n for x, n in zip((a, b), sizes, strict=True) if x.alignment < FULL_ALIGNMENT]
     can_stage = dtypes.itemsize(d.dtype) == 2 and d.alignment == FULL_ALIGNMENT and problem.n % 8 == 0
     return Work(
+        rounds=np.stack([full_waves * t["blocks_per_sm"], np.ceil(last / places)]),
+        resident=np.stack([t["blocks_per_sm"], np.ceil(last / places)]),
+        share=np.stack([1 - last / cells, last / cells]),
         sms=sms,
-        rounds=rounds,
-        resident=np.minimum(rounds, t["blocks_per_sm"]),
         steps=steps,
         total_steps=total_steps,
         tensor_cycles=t["tile_rows"] * t["tile_cols"] * (2 * TILE_K / gpu.flops_per_sm_cycle),
@@ -85,6 +95,7 @@ def count(problem: Problem, t: Table, gpu: Gpu) -> Work:
         arriving_bytes=2 * TILE_K * (x_rows + y_rows),
         requests=x_requests + y_requests,
         total_requests=(x_requests + y_requests) * total_steps,
+        total_straddles=straddles * total_steps,
         dram_bytes=_dram_bytes(problem, t, gpu, rows, cols, sms / split),
         staged=(1 - t["direct"]) * can_stage,
         tile_outputs=x_rows * y_rows,
@@ -95,21 +106,17 @@ def count(problem: Problem, t: Table, gpu: Gpu) -> Work:
 
 def _cluster_places(cluster: Column, gpu: Gpu) -> Column:
     """Clusters that fit at one block to an SM. Pairs always do, since SMs come in twos."""
-    gpcs = max(1, round(gpu.sms / _SMS_PER_GPC))
-    per_gpc = gpu.sms / gpcs
-    return np.maximum(
-        1, np.where(cluster <= 2, gpu.sms // cluster, np.floor(gpcs * (per_gpc - cluster / 2 + 0.5) / cluster))
-    )
+    larger = np.floor(gpu.sms * _GPC_SHARE / _GPC_SMS * (_GPC_SMS // cluster) + 1e-9)
+    return np.maximum(1, np.where(cluster <= 2, gpu.sms // cluster, larger))
 
 
-def _lines_per_row(problem: Problem) -> list[float]:
-    """Cache lines that 128 bytes of a row of A, and of B, touch on average. Repacked rows start on a line."""
-    lines = []
+def _straddling_odds(problem: Problem) -> list[float]:
+    """The share of A's rows, and of B's, that do not start on a cache line. Repacked rows all do."""
+    odds = []
     for operand, length in zip(problem.operands[:2], problem.row_lengths, strict=False):
         pitch = -(-length // 8) * 16
-        straddles = operand.alignment == FULL_ALIGNMENT and pitch > 128
-        lines.append(2 - np.gcd(pitch, 128) / 128 if straddles else 1.0)
-    return lines
+        odds.append(1 - math.gcd(pitch, 128) / 128 if operand.alignment == FULL_ALIGNMENT and pitch > 128 else 0.0)
+    return odds
 
 
 def _dram_bytes(problem: Problem, t: Table, gpu: Gpu, rows: Column, cols: Column, tiles_at_once: Column) -> Column:

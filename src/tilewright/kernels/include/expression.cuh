@@ -88,7 +88,7 @@ struct Scale {
 
 // activation(alpha * AB + beta * C + bias). C is a GlobalTile, or void. Bias has WIDTH entries for each tile, which
 // run down its rows when the tile is TRANSPOSED.
-template <class C, int WIDTH, bool TRANSPOSED, int THREADS> struct Fused {
+template <class C, bool ACTIVATED, int WIDTH, bool TRANSPOSED, int THREADS> struct Fused {
   static constexpr int BIAS_PER_THREAD = ceil_div(WIDTH, THREADS);
   const ExpressionParams& p;
   Team team;
@@ -126,7 +126,7 @@ template <class C, int WIDTH, bool TRANSPOSED, int THREADS> struct Fused {
     }
     if constexpr (!SAME<C, void>)
       if (beta != 0) C{p.c, work}.add_to(f, beta);  // as in BLAS, a beta of 0 ignores even a NaN in C
-    activate(f.at, p.activation);
+    if constexpr (ACTIVATED) activate(f.at, p.activation);
   }
 
   // Touches every 64th element along D's rows, which brings a row-major C into L2 while the mainloop runs.

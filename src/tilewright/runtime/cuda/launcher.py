@@ -1,14 +1,13 @@
 """The hot path of a launch. The kernel's argument is built once, and each call rewrites only what has changed."""
 
 import ctypes
-import functools
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from tilewright.errors import DeviceError
 from tilewright.problem.view import Slot
-from tilewright.runtime.cuda.driver import check, driver, inside
+from tilewright.runtime.cuda.driver import driver, inside
 from tilewright.runtime.device import Launcher
 from tilewright.runtime.kernel import Address, Kernel, Launch, TensorMap, TensorMapBytes
 
@@ -38,85 +37,71 @@ def launcher(context: Any, function: Any, launch: Launch, clusters: int) -> Laun
     cu = driver()
     config = launch_config(launch.kernel, clusters, launch.dependent)
     argument = _Argument(launch)
-    patches, written = argument.patches, [float("nan")] * len(Slot)
-    current_context, launch_kernel, own_context = cu.cuCtxGetCurrent, cu.cuLaunchKernelEx, int(context)
+    launch_kernel, replace_address = cu.cuLaunchKernelEx, cu.cuTensorMapReplaceAddress
     lock = threading.Lock()  # the driver copies the argument during the launch, with the GIL released
     last_stream = -1
 
-    def run(values: Sequence[float], stream: int) -> None:
+    def run(values: Sequence[Any], stream: int, in_context: bool = False) -> None:
         nonlocal last_stream
-        if int(current_context()[1]) != own_context:  # a new thread, or another GPU is selected
-            with inside(context):
-                return run(values, stream)
         with lock:
-            for slot, writers in patches:
-                value = values[slot]
-                if value != written[slot] or not value:  # 0.0 and -0.0 are equal, but not the same
-                    written[slot] = float("nan")
-                    for write in writers:
-                        write(value)
-                    written[slot] = value
-            if stream != last_stream:
-                config.hStream, last_stream = cu.CUstream(stream), stream
-            (status,) = launch_kernel(config, function, argument.pointers, 0)
-        if status:
+            for cell, slot in argument.numbers:
+                cell.value = values[slot]
+            for cell, slot, offset in argument.pointers:
+                cell.value = values[slot] + offset
+            for tensor in argument.maps:
+                if (address := values[tensor.slot] + tensor.offset) != tensor.address:
+                    # Replacing the address is eight times quicker than encoding.
+                    status = replace_address(tensor.map, address)[0] if tensor.address else tensor.encode(address)
+                    if status:
+                        break
+                    tensor.address = address
+            else:
+                if stream != last_stream:
+                    config.hStream, last_stream = cu.CUstream(stream), stream
+                if not (status := launch_kernel(config, function, argument.list_address, 0)[0]):
+                    return
+        if in_context:
             raise DeviceError(f"the CUDA driver reported {status.name} on launching {launch.kernel.name}.")
-        return None
+        # The driver refuses on a new thread, or when another GPU is selected. Asking first would slow every call.
+        with inside(context):
+            run(values, stream, True)
 
     return run
 
 
 class _Argument:
-    """The struct's bytes, and for each slot the functions that write its value into them."""
+    """The struct's bytes, and the places in them that each call fills from its slots."""
 
     def __init__(self, launch: Launch) -> None:
         self._memory = ctypes.create_string_buffer(ctypes.sizeof(launch.kernel.params) + _MAP_ALIGNMENT)
         base = -(-ctypes.addressof(self._memory) // _MAP_ALIGNMENT) * _MAP_ALIGNMENT
         self._list = (ctypes.c_void_p * 1)(base)
-        self.pointers = ctypes.addressof(self._list)
-        writers: dict[int, list[Callable[[Any], None]]] = {}
+        self.list_address = ctypes.addressof(self._list)
+        self.numbers: list[tuple[Any, int]] = []
+        self.pointers: list[tuple[Any, int, int]] = []
+        self.maps: list[_MapInPlace] = []
         for _, offset, ctype, value in launch.fields():
             cell = ctype.from_address(base + offset)
             if isinstance(value, TensorMap):
-                writers.setdefault(int(value.address.slot), []).append(_map_writer(base + offset, value))
+                self.maps.append(_MapInPlace(value, base + offset))
             elif isinstance(value, Address):
-                writers.setdefault(int(value.slot), []).append(_address_writer(cell, value.offset))
+                self.pointers.append((cell, int(value.slot), value.offset))
             elif isinstance(value, Slot):
-                writers.setdefault(int(value), []).append(functools.partial(setattr, cell, "value"))
+                self.numbers.append((cell, int(value)))
             elif value is not None:
                 cell.value = value
-        self.patches = list(writers.items())
 
 
-def _address_writer(cell: Any, offset: int) -> Callable[[int], None]:
-    def write(address: int) -> None:
-        cell.value = address + offset
+class _MapInPlace:
+    def __init__(self, spec: TensorMap, destination: int) -> None:
+        self._spec, self.map = spec, driver().CUtensorMap(_ptr=destination)
+        self.slot, self.offset = int(spec.address.slot), spec.address.offset
+        self.address = 0  # until it is encoded
 
-    return write
-
-
-def _map_writer(destination: int, spec: TensorMap) -> Callable[[int], None]:
-    """Encodes the map at first use. After that only its address is replaced, which is eight times quicker."""
-    cu = driver()
-    replace_address, offset = cu.cuTensorMapReplaceAddress, spec.address.offset
-    in_place = None
-
-    def write(address: int) -> None:
-        nonlocal in_place
-        if in_place is None:
-            encoded = _encode(spec, address + offset)
-            ctypes.memmove(destination, encoded.getPtr(), ctypes.sizeof(TensorMapBytes))
-            in_place = cu.CUtensorMap(_ptr=destination)
-        elif (result := replace_address(in_place, address + offset))[0]:
-            check(result)
-
-    return write
-
-
-def _encode(spec: TensorMap, address: int) -> Any:
-    cu = driver()
-    return check(
-        cu.cuTensorMapEncodeTiled(
+    def encode(self, address: int) -> Any:
+        """Returns the driver's status."""
+        cu, spec = driver(), self._spec
+        status, encoded = cu.cuTensorMapEncodeTiled(
             cu.CUtensorMapDataType.CU_TENSOR_MAP_DATA_TYPE_UINT16,
             len(spec.extents),
             address,
@@ -130,4 +115,6 @@ def _encode(spec: TensorMap, address: int) -> Any:
             cu.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
             cu.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,  # which fills with zeros
         )
-    )
+        if not status:
+            ctypes.memmove(self.map.getPtr(), encoded.getPtr(), ctypes.sizeof(TensorMapBytes))
+        return status
