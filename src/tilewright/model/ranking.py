@@ -1,6 +1,7 @@
 """tw.suggest and tw.estimate, and the choice for calls that no library covers."""
 
 import functools
+import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from importlib import resources
@@ -130,6 +131,7 @@ def _space(layout: str, shared_limit: int, split: int | None) -> work.Table:
 
 @functools.cache
 def _core(layout: str, shared_limit: int, split: int | None) -> work.Table:
-    listed = resources.files(__package__).joinpath("core.txt").read_text("utf-8").splitlines()
-    core = {Config.parse(line) for line in listed if not line.startswith("#")}
-    return work.Table([config for config in _space(layout, shared_limit, split).configs if config in core])
+    """core.json is written by benchmarks/core.py."""
+    listed = map(Config.parse, json.loads(resources.files(__package__).joinpath("core.json").read_bytes())[layout])
+    configs = (space.deepest(c, min(shared_limit, c.shared_bytes)) for c in listed if split in (None, c.split_k))
+    return work.Table([config for config in configs if space.is_legal(config, layout, shared_limit)])

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from tilewright.errors import InvalidValueError, UnsupportedError
-from tilewright.hardware import Gpu
+from tilewright.hardware import Gpu, Traits
 from tilewright.kernels.hopper.config import (
     MAX_SHARED_BYTES,
     OVERLAPS,
@@ -48,7 +48,7 @@ def invariant_split(n: int, k: int) -> int:
     return 1 << max(wanted, 1).bit_length() - 1
 
 
-def why_illegal(config: HopperConfig, problem: Problem, gpu: Gpu) -> str | None:
+def why_illegal(config: HopperConfig, problem: Problem, gpu: Gpu | Traits) -> str | None:
     """The first rule that the config breaks for this problem, or None."""
     if problem.batch_invariant and config.split_k != (split := invariant_split(problem.n, problem.k)):
         return f"split_k is {config.split_k}, but batch_invariant fixes it at {split} for this n and k"
@@ -60,10 +60,14 @@ def require_supported(problem: Problem, gpu: Gpu) -> None:
         raise UnsupportedError(f"no kernel serves {problem}: {reason}.")
 
 
-def require_legal(config: HopperConfig, problem: Problem, gpu: Gpu) -> HopperConfig:
+def require_legal(config: HopperConfig, problem: Problem, gpu: Gpu | Traits) -> HopperConfig:
     if reason := why_illegal(config, problem, gpu):
         raise InvalidValueError(f"{config} cannot run {problem}: {reason}.")
     return config
+
+
+def is_legal(config: HopperConfig, layout: str, shared_limit: int) -> bool:
+    return next(_broken_rules(config, layout, shared_limit), None) is None
 
 
 def k_major(config: HopperConfig, layout: str) -> tuple[bool, bool]:
@@ -114,7 +118,7 @@ def launch_variants(config: HopperConfig, problem: Problem) -> list[HopperConfig
 @functools.cache
 def space(layout: str, shared_limit: int) -> tuple[HopperConfig, ...]:
     """Every legal config that the tuner considers, with the launch's arguments at their defaults."""
-    return tuple(c for c in _candidates(shared_limit) if next(_broken_rules(c, layout, shared_limit), None) is None)
+    return tuple(c for c in _candidates(shared_limit) if is_legal(c, layout, shared_limit))
 
 
 @functools.cache
@@ -132,13 +136,14 @@ def _candidates(shared_limit: int) -> list[HopperConfig]:
         if split > 1 and (pingpong or rows > 128 or down * across > 2):
             continue
         config = HopperConfig(rows, cols, consumers, 2, pingpong, down, across, split, swap, split > 1 or cols <= 32)
-        configs.append(_deepest(config, shared_limit))
+        configs.append(deepest(config, shared_limit))
         if config.blocks_per_sm > 1:
-            configs.append(_deepest(config, min(half_an_sm, shared_limit)))
+            configs.append(deepest(config, min(half_an_sm, shared_limit)))
     return [config for config in dict.fromkeys(configs) if config.stages >= 3]
 
 
-def _deepest(config: HopperConfig, limit: int) -> HopperConfig:
+def deepest(config: HopperConfig, limit: int) -> HopperConfig:
+    """With the most stages that fit in `limit` bytes, or else with two."""
     config = replace(config, stages=max(2, min(MAX_STAGES, limit // config.stage_bytes)))
     while config.shared_bytes > limit and config.stages > 2:
         config = replace(config, stages=config.stages - 1)

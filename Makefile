@@ -1,0 +1,29 @@
+# Needs only Python 3.11 or later. Everything is installed into .venv.
+PYTHON ?= python3
+BIN := .venv/bin
+PYTEST := $(BIN)/python -m pytest -q -n auto --maxprocesses 12 --dist worksteal
+
+.PHONY: demo test sweep
+
+demo: .venv/.installed
+	$(BIN)/tilewright tune examples/llama-3-8b.json --tokens 1,64,2048 -o demo.twlib
+
+test: .venv/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(PYTEST) -m "not sweep"
+
+sweep: .venv/.installed-dev
+	$(PYTEST) -m sweep
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/.installed: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install -q -e ".[cu13]"
+	touch $@
+
+.venv/.installed-dev: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install -q -e ".[dev]"
+	touch $@

@@ -1,0 +1,160 @@
+"""The command line, as a user with no GPU sees it."""
+
+import json
+import subprocess
+import sys
+from typing import NamedTuple
+
+import pytest
+
+import tilewright as tw
+from tests.conftest import ROOT
+from tilewright.cli import main
+from tilewright.runtime import present
+from tilewright.runtime.cuda import driver
+from tilewright.runtime.kernel import Kernel
+from tilewright.runtime.nvrtc import Nvrtc
+from tilewright.tuning import site
+
+LLAMA = str(ROOT / "examples" / "llama-3-8b.json")
+
+
+class Run(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        assert self.status == 0, self.err
+        return json.loads(self.out)
+
+
+@pytest.fixture
+def cli(capsys, tmp_path, monkeypatch, request):
+    monkeypatch.chdir(tmp_path)
+    if "device" not in request.fixturenames:
+        monkeypatch.setattr(present, "gpu_count", lambda: 0)
+
+    def run(line, *more):
+        with pytest.raises(SystemExit) as ended:
+            main([*line.split(), *more])
+        return Run(ended.value.code, *capsys.readouterr())
+
+    return run
+
+
+def test_tune_without_a_gpu_predicts_and_show_reads_it_back(cli):
+    run = cli("tune --tokens 1 -o a.twlib 64x64x64", LLAMA)
+    assert run.status == 0 and "h100-sxm is assumed" in run.err and "[6/6]" in run.err
+    assert run.out.count("predicted") == 7 and "which cuBLAS calls TN" in run.out
+    shown = cli("library show a.twlib --json").json
+    assert shown["binaries"] > 0 and len(shown["entries"]) == 6
+    (head,) = [entry for entry in shown["entries"] if entry["n"] == 128256]
+    assert (head["m"], head["k"], head["gpu"], head["measured"]) == (1, 4096, "h100-sxm", False)
+    assert head["time_us"] == tw.estimate(tw.Problem(1, 128256, 4096), head["config"], "h100-sxm").time_us
+    assert head["config"] in cli("library show a.twlib").out
+    assert len(cli("tune 64x64x64 -o a.twlib --json").json["entries"]) == 1
+
+
+def test_tune_skips_what_no_kernel_serves_and_says_so(cli, tmp_path):
+    (tmp_path / "shapes.csv").write_text("m,n,k,dtype\n8,8,8,fp32\n8,8,8,fp16\n")
+    run = cli("tune shapes.csv -o a.twlib --gpu h200 --json")
+    assert [entry["dtype"] for entry in run.json["entries"]] == ["fp16"] and "skipping 8x8x8 fp32" in run.err
+
+
+def test_tune_and_bench_where_kernels_run(cli, device, monkeypatch):
+    found = device.site
+    monkeypatch.setattr(site.Site, "find", lambda gpu: found)
+    monkeypatch.setattr("tilewright.cli.measuring.driver", lambda: None)
+    assert "1 measured and 0 predicted" in cli("tune 24x64x72 -o a.twlib --top 2").out
+    tuned, untuned = cli("bench 24x64x72 9x9x9 --library a.twlib --json").json["results"]
+    assert (tuned["tuned"], untuned["tuned"]) == (True, False) and tuned["time_us"] > 0 and not untuned["failure"]
+    assert tuned["config"] == str(tw.Library("a.twlib").entries[0].config)
+    assert "1 of 1 results match FP64" in cli("bench 24x64x72").out
+
+
+def test_problems(cli):
+    rows = cli("problems 1x2x3 1x2x3 --dtype half --json").json
+    assert [(r["m"], r["n"], r["k"], r["batch"], r["dtype"], r["layout"], r["count"]) for r in rows] == [
+        (1, 2, 3, 1, "fp16", "nt", 2)
+    ]
+    assert "128256" in cli("problems --tokens 8", LLAMA).out
+
+
+def test_suggest(cli):
+    listed = cli("suggest 16 4096 4096 --gpu h200 --top 3 --json").json
+    assert len(listed) == 3 and [x["time_us"] for x in listed] == sorted(x["time_us"] for x in listed)
+    assert cli("suggest 16 4096 4096 --gpu h200 --json --config", listed[1]["config"]).json == [listed[1]]
+    assert "by each resource alone: DRAM" in cli("suggest 16 4096 4096 --explain").out
+
+
+def test_emitted_cuda_is_whole_and_matches_the_launch(cli):
+    options = "100 200 301 --epilogue bias+relu"
+    kernels, launch = cli(f"kernel {options} --json").json["kernels"], cli(f"kernel {options} --emit launch").json
+    assert [step["kernel"] for step in launch["launches"]] == [kernels[i]["name"] for i in (0, 0, 1)]
+    assert Nvrtc().compile(Kernel("gemm", {"gemm.cu": kernels[1]["cuda"]}, None, 0), "sm_90a").startswith(b"\x7fELF")
+    gemm = launch["launches"][2]
+    arguments = {argument["name"]: argument for argument in gemm["arguments"]}
+    assert arguments["x.map"]["address"]["of"] == "scratch" and launch["scratch_bytes"] >= 2 * 300 * 301
+    assert arguments["expression.alpha.value"]["scalar"] == "alpha" and gemm["grid"] % gemm["cluster"] == 0
+
+
+@pytest.mark.parametrize(
+    ("emit", "word"), [("cuda", "struct Params"), ("ptx", "wgmma.mma_async"), ("sass", "HGMMA.64x64x16")]
+)
+def test_kernel_emits_each_stage(cli, emit, word):
+    assert word in cli(f"kernel 64 64 64 --config hopper-64x64-wg1-stages4 --emit {emit}").out
+
+
+def test_doctor(cli):
+    found = cli("doctor --json").json
+    assert found["NVRTC"]["found"].startswith("NVRTC 1") and "nvrtc" in found["NVRTC"]["where"]
+    assert bool(found["GPU"]["found"]) == bool(driver.gpu_count())
+    assert all(finding["found"] or finding["advice"] for finding in found.values())
+
+
+def test_with_no_nvidia_wheels_choices_are_still_stored(tmp_path):
+    def run(*arguments):
+        program = "import sys; sys.modules['cuda'] = None; from tilewright.cli import main; main()"
+        command = [sys.executable, "-c", program, *arguments]
+        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
+
+    tuned = run("tune", "8x8x8", "-o", "a.twlib")
+    assert tuned.returncode == 0 and "without their binaries" in tuned.stderr and "0 binaries" in tuned.stdout
+    assert "NVRTC is not installed" in run("doctor").stdout
+    refused = run("kernel", "8", "8", "8", "--gpu", "h200", "--emit", "ptx")
+    assert refused.returncode == 2 and "pip install" in refused.stderr
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("suggest -1 2 3", "m is -1"),
+        ("suggest 0 2 3", "at least 1"),
+        ("suggest 1 2 3 --dtype fp17", "unknown type 'fp17'"),
+        ("suggest 1 2 3 --layout xx", "unknown layout"),
+        ("suggest 1 2 3 --gpu h100-smx", "Did you mean 'h100-sxm'"),
+        ("suggest 1 2 3 --gpu a100-80gb", "need a Hopper GPU"),
+        ("suggest 1 2 3 --gpu h200 --top 0", "top is 0"),
+        ("suggest 1 2 3 --gpu h200 --target triton", "only 'native'"),
+        ("suggest 1 2 3 --gpu h200 --config hopper-65x64-wg1-stages4", "multiple of 64"),
+        ("kernel 0 2 3", "empty result"),
+        ("problems missing[red].csv", "missing[red].csv"),
+        ("problems -1x2x3", "-1x2x3"),
+        ("problems 1x2x3 --tokns 4", "no option --tokns"),
+        ("library show notes.txt", "not a Tilewright library"),
+        ("bench 8x8x8 --library missing.twlib", "there is no library"),
+        ("tune 8x8x8 --gpu h200 -o notes.txt", "not a Tilewright library"),
+        ("tune 8x8x8 --gpu h300 -o a.twlib", "unknown GPU"),
+        ("tune 8x8x8 --gpu h200 -o a.twlib --budget soon", "such as 90s"),
+        ("tune 8x8x8 --gpu h200 -o a.twlib --dtype fp64", "two fp16 or two bf16"),
+        ("tune notes.txt -o a.twlib", "notes.txt"),
+    ],
+)
+def test_bad_input_gets_one_message_and_changes_nothing(cli, tmp_path, line, message):
+    (tmp_path / "notes.txt").write_text("precious")
+    run = cli(line)
+    assert (run.status, run.out) == (2, "")
+    assert run.err.startswith("error: ") and run.err.count("\n") == 1 and message in run.err
+    assert {file.name: file.read_text() for file in tmp_path.iterdir()} == {"notes.txt": "precious"}

@@ -1,0 +1,128 @@
+"""The CUDA device against a stand-in for the driver that enforces its rules about contexts."""
+
+import ctypes
+import threading
+
+import pytest
+
+import tilewright as tw
+from tilewright.kernels import Config, lower
+from tilewright.problem.product import Product
+from tilewright.runtime.cuda import device, driver, launcher
+
+cu = pytest.importorskip("cuda.bindings.driver")
+OK = cu.CUresult.CUDA_SUCCESS
+H100 = {
+    "COMPUTE_CAPABILITY_MAJOR": 9,
+    "COMPUTE_CAPABILITY_MINOR": 0,
+    "MULTIPROCESSOR_COUNT": 132,
+    "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN": 232448,
+    "MEMORY_CLOCK_RATE": 2619000,
+    "GLOBAL_MEMORY_BUS_WIDTH": 5120,
+    "L2_CACHE_SIZE": 50 << 20,
+}
+
+
+class FakeDriver:
+    """A context is 100 plus its GPU's index, and a function is the context in which it was loaded."""
+
+    def __init__(self):
+        self.attributes, self.launches, self.refusal, self._local = dict(H100), [], None, threading.local()
+
+    def __getattr__(self, name):
+        return getattr(cu, name) if name.startswith(("CU", "cuuint")) else lambda *_: (OK, 1)
+
+    @property
+    def stack(self):
+        return vars(self._local).setdefault("stack", [None])
+
+    def cuDeviceGetAttribute(self, attribute, index):
+        return OK, self.attributes[attribute.name.removeprefix("CU_DEVICE_ATTRIBUTE_")]
+
+    def cuDeviceGetName(self, size, index):
+        return OK, b"NVIDIA H100 80GB HBM3 MIG 3g.40gb\0   "
+
+    def cuDevicePrimaryCtxRetain(self, index):
+        return OK, 100 + index
+
+    def cuCtxPushCurrent(self, context):
+        return OK, self.stack.append(context)
+
+    def cuCtxPopCurrent(self):
+        return OK, self.stack.pop()
+
+    def cuModuleGetFunction(self, module, name):
+        return OK, self.stack[-1]
+
+    def cuTensorMapEncodeTiled(self, dtype, rank, address, *_):
+        if self.stack[-1] is None:
+            return cu.CUresult.CUDA_ERROR_INVALID_CONTEXT, None
+        self.cuTensorMapReplaceAddress(encoded := cu.CUtensorMap(), address)
+        return OK, encoded
+
+    def cuTensorMapReplaceAddress(self, tensor_map, address):
+        ctypes.c_uint64.from_address(tensor_map.getPtr()).value = address
+        return (OK,)
+
+    def cuLaunchKernelEx(self, config, function, arguments, extra):
+        if self.refusal or function != self.stack[-1]:
+            return (self.refusal or cu.CUresult.CUDA_ERROR_INVALID_HANDLE,)
+        struct = ctypes.c_void_p.from_address(arguments).value
+        self.launches.append(
+            (function, int(config.hStream), config.gridDimX, ctypes.c_uint64.from_address(struct).value)
+        )
+        return (OK,)
+
+
+@pytest.fixture
+def fake(monkeypatch):
+    fake = FakeDriver()
+    for module in (driver, device, launcher):
+        monkeypatch.setattr(module, "driver", lambda: fake)
+    driver.probe.cache_clear()
+    yield fake
+    driver.probe.cache_clear()
+
+
+def bound(index):
+    (step,) = lower(Product.of(tw.Problem(4096, 4096, 64)), Config.parse("hopper-128x128-wg2-stages4")).steps
+    return device.CudaDevice(index).bind(step, b"binary")
+
+
+def values(a):
+    return [a, 0x2000, 0x3000, 0, 0, 1, 1, 0]
+
+
+def test_each_launch_gets_its_own_address_and_stream(fake):
+    run = bound(0)
+    fake.stack.append(100)
+    for address, stream in [(0x1000, 0), (0x5000, 7), (0x1000, 0)]:
+        run(values(address), stream)
+    assert fake.launches == [(100, 0, 132, 0x1000), (100, 7, 132, 0x5000), (100, 0, 132, 0x1000)]
+
+
+def test_a_launch_on_another_gpu_leaves_the_current_one_selected(fake):
+    fake.stack.append(100)
+    bound(1)(values(0x1000), 0)
+    assert fake.launches == [(101, 0, 132, 0x1000)] and fake.stack == [None, 100]
+
+
+def test_a_launch_may_be_a_new_threads_first_action(fake):
+    thread = threading.Thread(target=bound(0), args=(values(0x1000), 0))
+    thread.start(), thread.join()
+    assert fake.launches == [(100, 0, 132, 0x1000)]
+
+
+def test_a_refused_launch_is_an_error(fake):
+    run, fake.refusal = bound(0), cu.CUresult.CUDA_ERROR_LAUNCH_FAILED
+    with pytest.raises(tw.DeviceError, match="CUDA_ERROR_LAUNCH_FAILED on launching tilewright_hopper"):
+        run(values(0x1000), 0)
+    assert fake.stack == [None]
+
+
+def test_a_gpu_is_known_by_its_traits(fake):
+    assert driver.probe(0).name == "h100-sxm"
+    fake.attributes |= {"MULTIPROCESSOR_COUNT": 60, "GLOBAL_MEMORY_BUS_WIDTH": 2560}
+    part = driver.probe(1)
+    assert (part.name, part.sms, part.dram_gbs) == ("h100-80gb-hbm3-mig-3g-40gb", 60, 1676)
+    assert tw.suggest(tw.Problem(512, 512, 512), part)[0].calibrated is False

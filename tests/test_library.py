@@ -1,0 +1,174 @@
+"""Library files, and what calls choose when one is in use."""
+
+import dataclasses
+import sqlite3
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import tilewright as tw
+from tests.numerics import full
+from tilewright import hardware
+from tilewright.library import active
+from tilewright.library.writer import Writer
+from tilewright.runtime import cache
+from tilewright.tuning.site import Site
+from tilewright.tuning.tuner import Tuner
+
+H100 = hardware.named("h100-sxm")
+
+
+def predict(path, *problems, gpu=H100, compiler=None):
+    return Tuner(Site(gpu, compiler), path).run(tw.Workload(problems))
+
+
+def execute(path, statement):
+    with sqlite3.connect(path) as database:
+        database.execute(statement)
+    database.close()
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "a b#?%.twlib"
+
+
+pytestmark = pytest.mark.filterwarnings("ignore:NVRTC is not installed")
+
+
+def test_without_nvrtc_choices_are_stored_and_binaries_added_later(path):
+    with pytest.warns(tw.TilewrightWarning, match="without their binaries"):
+        library = predict(path, (tw.Problem(16, 64, 64), 3))
+    assert (library.binary_count, library.entries[0].count, library.entries[0].measured) == (0, 3, False)
+    assert tw.tune("16x64x64", path, gpu="h100-pcie").binary_count == 1
+    assert [entry.gpu for entry in tw.Library(path).entries] == ["h100-sxm", "h100-pcie"]
+    assert [file.name for file in path.parent.iterdir()] == [path.name]
+
+
+def test_look_up_matches_all_that_matters_and_no_more(path):
+    problem = tw.Problem(16, 64, 64)
+    library = predict(path, problem, tw.Problem(1, 64, 64, layout="tt"))
+    assert library.find(problem, dataclasses.replace(H100, name="h800", dram_gbs=3300)).problem == problem
+    assert library.find(dataclasses.replace(problem, epilogue="bias+relu"), H100).problem == problem
+    assert library.find(tw.Problem(1, 64, 64, layout="nt"), H100).problem.layout == "tt"
+    assert library.find(problem, hardware.named("h200")) is None
+    for change in ({"m": 17}, {"layout": "nn"}, {"alignment": 4}, {"out_dtype": "fp32"}, {"batch_invariant": True}):
+        assert library.find(dataclasses.replace(problem, **change), H100) is None
+
+
+def test_a_prediction_never_replaces_a_measurement(path):
+    (predicted,) = predict(path, tw.Problem(16, 64, 64)).entries
+    measured = dataclasses.replace(predicted, measured=True, time_us=99.0)
+    for entry in (measured, predicted):
+        Writer(path, H100).add_entry(entry, {})
+    assert tw.Library(path).entries == (measured,)
+
+
+def test_unlisted_problems_use_the_librarys_kernels_and_are_noted(device, path, monkeypatch):
+    site = device.site
+    (entry,) = predict(path, tw.Problem(16, 256, 256), gpu=site.gpu, compiler=site.compiler).entries
+    a, b = device.put(full((15, 256), 1)), device.put(full((256, 256), 1).T)
+    with tw.use(path, strict=True) as library, monkeypatch.context() as patch:
+        patch.setattr(cache, "binary", lambda *_: pytest.fail("strict mode compiled"))
+        assert tw.plan(a, b).config.compiled == entry.config.compiled
+        assert (device.get(tw.matmul(a, b)) == 256).all()
+        with pytest.raises(tw.LibraryError, match="strict=True forbids"):
+            tw.matmul(a, b, activation="relu")
+    assert list(library.misses) == [tw.Problem(15, 256, 256), tw.Problem(15, 256, 256, epilogue="relu")]
+    assert len(predict(path, *library.misses, gpu=site.gpu)) == 3
+
+
+def test_another_epilogue_reuses_the_winner_and_an_unsuitable_kernel_is_passed_over(device, path):
+    site = device.site
+    (entry,) = predict(path, tw.Problem(8, 64, 2048), gpu=site.gpu, compiler=site.compiler).entries
+    a, b = device.put(full((8, 2048), 1)), device.put(full((64, 2048), 1).T)
+    big = device.put(full((2048, 2048), 1)), device.put(full((2048, 2048), 1).T)
+    with tw.use(path):
+        assert tw.plan(a, b, activation="silu").config == entry.config
+        assert "core configs" in tw.plan(*big).explain()
+
+
+def test_a_library_for_another_gpu_gives_a_warning(device, path):
+    predict(path, tw.Problem(8, 8, 8), gpu=hardware.named("h20"))
+    x = device.put(full((8, 8), 1))
+    with tw.use(path), pytest.warns(tw.TilewrightWarning, match="nothing for this GPU"):
+        assert (device.get(tw.matmul(x, x)) == 8).all()
+
+
+def test_use_is_process_wide_and_a_context_manager(path):
+    library = predict(path, tw.Problem(8, 8, 8))
+    outer = tw.use(library)
+    with tw.use(str(path), strict=True) as inner:
+        assert active.current() is inner and inner.strict
+        assert tw.matmul(np.ones((1, 2)), np.ones((2, 1))) == 2  # the CPU path needs no kernel
+    assert active.current() is outer
+    with pytest.raises(tw.LibraryError):
+        tw.use(path.with_name("missing.twlib"))
+    assert active.current() is outer
+
+
+def test_the_environment_can_name_the_library(path, monkeypatch):
+    predict(path, tw.Problem(8, 8, 8))
+    program = "from tilewright.library import active; print(len(active.current()))"
+    for value, expected in ((path, "1"), (path.parent, "TILEWRIGHT_LIBRARY is set, but")):
+        monkeypatch.setenv("TILEWRIGHT_LIBRARY", str(value))
+        done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=False)
+        assert expected in done.stdout + done.stderr
+
+
+def overwrite(path, start, data):
+    content = bytearray(path.read_bytes())
+    content[start : start + len(data)] = data
+    path.write_bytes(content)
+
+
+DAMAGE = {
+    "newer format": (lambda p: execute(p, "PRAGMA user_version = 2"), "format version 2.*Upgrade"),
+    "another program's database": (lambda p: execute(p, "PRAGMA application_id = 0"), "not a Tilewright library"),
+    "text": (lambda p: p.write_text("m,n,k\n1,2,3\n"), "not a Tilewright library"),
+    "truncated": (lambda p: p.write_bytes(p.read_bytes()[:6000]), "damaged"),
+    "scribbled on": (lambda p: overwrite(p, 4096, b"\xff" * 8192), "damaged"),
+    "lost a table": (lambda p: execute(p, "DROP TABLE binaries"), "damaged"),
+    "bad config": (lambda p: execute(p, "UPDATE entries SET config = 'x; #include'"), "damaged"),
+    "illegal config": (lambda p: execute(p, "UPDATE entries SET config = 'hopper-64x64-wg1-stages0'"), "damaged"),
+    "bad problem": (lambda p: execute(p, "UPDATE entries SET problem = '[1]'"), "damaged"),
+    "bad time": (lambda p: execute(p, "UPDATE entries SET time_us = 0"), "damaged"),
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_a_bad_file_is_refused_and_left_alone(path, damage):
+    predict(path, tw.Problem(8, 8, 8))
+    spoil, message = DAMAGE[damage]
+    spoil(path)
+    before = path.read_bytes()
+    for act in (lambda: tw.use(path), lambda: predict(path, tw.Problem(16, 8, 8))):
+        with pytest.raises(tw.LibraryError, match=message):
+            act()
+    assert path.read_bytes() == before and len(list(path.parent.iterdir())) == 1
+
+
+def test_missing_and_empty_files_and_folders(path):
+    with pytest.raises(tw.LibraryError, match="there is no library"):
+        tw.use(path)
+    with pytest.raises(tw.LibraryError, match="does not exist"):
+        predict(path / "inside.twlib", tw.Problem(8, 8, 8))
+    with pytest.raises(tw.LibraryError, match="a folder"):
+        predict(path.parent, tw.Problem(8, 8, 8))
+    with pytest.raises(tw.InvalidTypeError, match="must be the path"):
+        tw.use(3)
+    assert not path.exists()
+    path.touch()
+    with pytest.raises(tw.LibraryError, match="is empty"):
+        tw.use(path)
+    assert len(predict(path, tw.Problem(8, 8, 8))) == 1
+
+
+def test_a_damaged_binary_is_dropped_and_rebuilt(path):
+    tw.tune("8x8x8", path, gpu="h20")
+    execute(path, "UPDATE binaries SET image = substr(image, 1, 100)")
+    with pytest.warns(tw.TilewrightWarning, match="1 damaged binaries"):
+        assert tw.Library(path).binary_count == 0
+        assert tw.tune("8x8x8", path, gpu="h20").binary_count == 1

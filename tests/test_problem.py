@@ -1,0 +1,75 @@
+import dataclasses
+import json
+import pickle
+
+import ml_dtypes
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import tilewright as tw
+from tilewright.problem.gemm import LAYOUTS
+from tilewright.problem.product import canonical
+
+
+def test_spellings_make_equal_problems():
+    torch = pytest.importorskip("torch")
+    spellings = ["bf16", "BFloat16", ml_dtypes.bfloat16, np.dtype(ml_dtypes.bfloat16), torch.bfloat16]
+    assert len({tw.Problem(np.int64(8), 8, 8, dtype=dtype, layout="NT", alignment=64) for dtype in spellings}) == 1
+    assert tw.Problem(1, 1, 1, epilogue="ReLU + bias") == tw.Problem(1, 1, 1, epilogue="bias+relu")
+    assert [tw.Problem(1, 1, 1, dtype=t).out_dtype for t in ("half", "int8", "fp8")] == ["fp16", "int32", "bf16"]
+
+
+def test_the_key_leaves_defaults_out_and_reads_back():
+    assert tw.Problem(1, 2, 3).key == '{"k":3,"m":1,"n":2}'
+    problem = tw.Problem(4, 5, 6, dtype="fp16", out_dtype="fp32", batch=2, alignment=16, epilogue="c")
+    assert tw.Problem(**json.loads(problem.key)) == tw.Problem(**problem.to_dict()) == problem
+    assert pickle.loads(pickle.dumps(problem)) == eval(repr(problem), {"Problem": tw.Problem}) == problem
+
+
+def test_alignment_follows_the_sizes_unless_it_is_given():
+    assert [operand.alignment for operand in tw.Problem(8, 12, 7, layout="nn").operands] == [2, 8, 8]
+    assert [operand.alignment for operand in tw.Problem(1, 12, 7).operands] == [16, 2, 16]
+    assert dataclasses.replace(tw.Problem(8, 8, 8), k=9).operands[0].alignment == 2
+    assert tw.Problem(8, 8, 9, alignment=16).operands[0].alignment == 16
+
+
+@given(*[st.integers(1, 40)] * 3, st.sampled_from(LAYOUTS), st.integers(1, 3))
+def test_a_problem_is_what_a_call_on_contiguous_arrays_looks_up(m, n, k, layout, batch):
+    a = np.ones((batch, k, m), "f2").mT if layout[0] == "t" else np.ones((batch, m, k), "f2")
+    b = np.ones((batch, n, k), "f2").mT if layout[1] == "t" else np.ones((batch, k, n), "f2")
+    problem = tw.Problem(m, n, k, dtype="fp16", layout=layout, batch=batch)
+    assert tw.plan(a, b).problem == canonical(problem) == canonical(canonical(problem))
+    assert canonical(problem) == problem or 1 in (m, n, k)
+
+
+def test_leading_axes_fold_into_m_when_b_is_a_matrix():
+    x, w = np.ones((4, 6, 3, 16), "f2"), np.ones((8, 16), "f2")
+    assert tw.plan(x, w.T).problem == tw.Problem(72, 8, 16, dtype="fp16")
+    assert tw.plan(x[:, :, 0], w.T).problem == tw.Problem(24, 8, 16, dtype="fp16")
+    assert tw.plan(x[:, :, :2], w.T).problem == tw.Problem(2, 8, 16, dtype="fp16", batch=24)
+
+
+@pytest.mark.parametrize(
+    ("keywords", "error", "message"),
+    [
+        ({"m": -1}, ValueError, "m is -1"),
+        ({"n": 2**41}, ValueError, "between 0 and 2"),
+        ({"k": 8.0}, TypeError, "whole number"),
+        ({"batch": True}, TypeError, "whole number"),
+        ({"dtype": None}, ValueError, "unknown type"),
+        ({"dtype": dict}, ValueError, "unknown type"),
+        ({"layout": 3}, ValueError, "unknown layout"),
+        ({"alignment": 3}, ValueError, "power of two"),
+        ({"alignment": (2, 2)}, ValueError, "three of them"),
+        ({"epilogue": "relu+gelu"}, ValueError, "only one"),
+        ({"epilogue": "bais"}, ValueError, "Did you mean 'bias'"),
+        ({"batch_invariant": "no"}, TypeError, "True or False"),
+        ({"a_format": "nvfp4"}, ValueError, "not supported"),
+    ],
+)
+def test_bad_problems_are_refused(keywords, error, message):
+    with pytest.raises(error, match=message) as caught:
+        tw.Problem(**{"m": 8, "n": 8, "k": 8} | keywords)
+    assert isinstance(caught.value, tw.TilewrightError)
