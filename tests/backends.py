@@ -4,6 +4,7 @@ import numpy as np
 
 from tilewright.problem import dtypes
 from tilewright.runtime.nvrtc import Nvrtc
+from tilewright.tuning import search, stand
 from tilewright.tuning.site import Site
 
 
@@ -13,6 +14,14 @@ def whole(view):
     while isinstance(base.base, np.ndarray):
         base = base.base
     return base.ravel(order="K").view(np.uint8), view.ctypes.data - base.ctypes.data
+
+
+def open_for_tuning():
+    """The emulator has no cache to flush and no noise to average, so its races are cut short."""
+    from tests.emulator import open_device
+
+    search._MAX_LAUNCHES, stand._MAX_SETS = 1, 2
+    return open_device()
 
 
 class Numpy:
@@ -47,7 +56,7 @@ class Emulated(Numpy):
         from tests.emulator import open_device
 
         device = open_device()
-        return Site(device.gpu, device.compiler, "tests.emulator:open_device", device.driver_version)
+        return Site(device.gpu, device.compiler, "tests.backends:open_for_tuning", device.driver_version)
 
 
 class Torch:

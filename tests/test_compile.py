@@ -1,4 +1,4 @@
-"""Real kernels through NVRTC. A spill or a serialised wgmma leaves results right and speed ruined, so both fail here."""
+"""Real kernels through NVRTC. A spill or a serialised wgmma leaves results right but slow, so both fail here."""
 
 import dataclasses
 import json
@@ -67,7 +67,7 @@ def test_spills_and_serialised_wgmma_are_noticed():
         assert old in kernel.files[file]
         return dataclasses.replace(kernel, files={**kernel.files, file: kernel.files[file].replace(old, new)})
 
-    starved = edited("hopper-128x256-wg2-stages4", "gemm.cu", "<CONSUMER_REGISTERS>", "<160>")
+    starved = edited("hopper-256x192-wg2-stages3", "gemm.cu", "<CONSUMER_REGISTERS>", "<200>")
     touched = edited(
         "hopper-64x64-wg1-stages4", "mainloop.cuh", "ptx::wgmma_commit();", "sums[0][0] += 1, ptx::wgmma_commit();"
     )

@@ -192,7 +192,7 @@ def test_kernels_refuse_what_they_cannot_do(device):
     with pytest.raises(tw.InvalidValueError, match="batch_invariant fixes it at 1"):
         tw.matmul(a, b, config=CONFIGS[13], batch_invariant=True)
     with pytest.raises(tw.InvalidValueError, match="overlap"):
-        tw.matmul(a, b, out=device.put(np.broadcast_to(full((1, 8), 1), (8, 8))))
+        tw.matmul(a, b, out=device.put(np.ndarray((8, 8), dtypes.to_numpy("bf16"), np.zeros(8, "u2"), 0, (0, 2))))
     with pytest.raises(tw.InvalidTypeError, match="one library"):
         tw.matmul(a, full((16, 8), 1))
 

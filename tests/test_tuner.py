@@ -2,12 +2,14 @@
 
 import dataclasses
 import os
+import pkgutil
 import sqlite3
 import time
 
 import pytest
 
 import tilewright as tw
+from tests import backends
 from tests.numerics import full
 from tilewright.kernels import Config
 from tilewright.library.active import named
@@ -26,7 +28,7 @@ FAULTS = {
     "writes past the edge": ("fragment.cuh", "row < work.rows ?", "row <= work.rows ?", "outside the output"),
     "drops a step of K": ("mainloop.cuh", "step < TILE_K / 16", "step < TILE_K / 16 - 1", "were wrong"),
     "is one percent off": ("expression.cuh", "x *= p.alpha.value", "x *= 1.01f * p.alpha.value", "were wrong"),
-    "faults": ("fragment.cuh", "(T*)p.data +", "(T*)p.data + (1ll << 45) +", "ILLEGAL_ADDRESS|outside"),
+    "faults": ("fragment.cuh", "(T*)p.data +", "(T*)p.data + (1ll << 45) +", "ILLEGAL_ADDRESS|a global store"),
     "hangs": ("mainloop.cuh", "slot.full(), 1)", "slot.full(), 2)", "no answer|[Dd]eadlock"),
     "does not compile": ("gemm.cu", "struct Params {", "struct Params { nonsense", "could not compile"),
 }
@@ -109,9 +111,7 @@ def test_a_problem_with_no_right_candidate_gets_no_entry(device, path, monkeypat
 
 
 def _device_that(act):
-    from tests.emulator import open_device
-
-    device = open_device()
+    device = backends.open_for_tuning()
     bind = device.bind
     device.bind = lambda launch, binary: act() if "stages3" in launch.kernel.name else bind(launch, binary)
     return device
@@ -128,12 +128,10 @@ def open_stalling():
 @pytest.mark.emulated
 @pytest.mark.parametrize(("opener", "message"), [("open_dying", "status -6"), ("open_stalling", "no answer")])
 def test_the_measuring_process_is_restarted(path, monkeypatch, opener, message):
-    from tests.backends import Emulated
-
     monkeypatch.setattr(supervisor, "HANG_SECONDS", 3)
     offer(monkeypatch, BAD, GOOD)
     with pytest.warns(tw.TilewrightWarning, match=message):
-        site = dataclasses.replace(Emulated().site, opener=f"{__name__}:{opener}")
+        site = dataclasses.replace(backends.Emulated().site, opener=f"{__name__}:{opener}")
         (entry,) = Tuner(site, path).run(tw.Workload([PROBLEM])).entries
     assert entry.config.compiled == GOOD
 
@@ -167,8 +165,6 @@ def test_a_spent_budget_leaves_predictions(device, path, monkeypatch):
 @pytest.mark.parametrize("layout", ["nt", "tn"])
 @pytest.mark.parametrize("epilogue", ["bias+relu", "c+silu", "gelu_tanh"])
 def test_the_reference_agrees_with_right_kernels(device, layout, epilogue):
-    import pkgutil
-
     real = pkgutil.resolve_name(device.site.opener)()
     problem = tw.Problem(67, 72, 100, layout=layout, batch=2, epilogue=epilogue, alignment=(16, 4, 8))
 

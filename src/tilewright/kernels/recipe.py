@@ -87,12 +87,12 @@ def _parts(product: Product, config: HopperConfig) -> Iterator[Product]:
     """Parts that each fit one launch."""
     product = product.squeezed()
     shape, batch = product.d.shape, product.batch_shape
-    rows, cols = (product.n, product.m) if config.swap else (product.m, product.n)
-    tiles = math.prod(batch) * math.ceil(rows / config.tile_rows) * math.ceil(cols / config.tile_cols)
+    tile = (config.tile_cols, config.tile_rows) if config.swap else (config.tile_rows, config.tile_cols)
+    tiles = (*batch, math.ceil(product.m / tile[0]), math.ceil(product.n / tile[1]))
     if len(batch) > BATCH_AXES:
         axis, step = batch.index(min(batch)), 1
-    elif max(shape) > MAX_EXTENT or tiles > MAX_TILES:
-        axis = shape.index(max(shape))
+    elif max(shape) > MAX_EXTENT or math.prod(tiles) > MAX_TILES:
+        axis = shape.index(max(shape)) if max(shape) > MAX_EXTENT else tiles.index(max(tiles))
         step = 1 << (shape[axis] - 1).bit_length() - 1
     else:
         yield product

@@ -37,6 +37,7 @@ class Constants(NamedTuple):
     staged_cycles: float = 0.05  # for each element that is stored through TMA
     transposed_cycles: float = 0.005  # more when it is transposed on the way
     box_cycles: float = 20  # for each box of such a store
+    direct_tile_cycles: float = 200  # to start storing a tile from registers
     direct_cycles: float = 0.2  # for each element that is stored from registers
     direct_transposed_cycles: float = 0.1
     bias_cycles: float = 0.02  # for each element

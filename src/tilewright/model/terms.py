@@ -80,7 +80,9 @@ def _finishing_cycles(problem: Problem, t: Table, w: Work, c: Constants) -> Colu
     elements = t["tile_rows"] * t["tile_cols"] / t["split_k"]
     boxes = t["tile_rows"] / 64 * t["tile_cols"] / t["col_unit"]
     staged = elements * (c.staged_cycles + t["swap"] * c.transposed_cycles) + boxes * c.box_cycles
-    direct = w.tile_outputs / t["split_k"] * (c.direct_cycles + t["swap"] * c.direct_transposed_cycles)
+    direct = c.direct_tile_cycles + w.tile_outputs / t["split_k"] * (
+        c.direct_cycles + t["swap"] * c.direct_transposed_cycles
+    )
     epilogue = problem.epilogue
     terms = (
         epilogue.bias * c.bias_cycles + bool(epilogue.activation) * c.activation_cycles + epilogue.c * c.addend_cycles

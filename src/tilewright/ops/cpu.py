@@ -39,7 +39,7 @@ class CpuCall:
         how = "adds in a fixed order" if self.request.problem.batch_invariant else "calls NumPy's BLAS"
         return f"{self.request.problem}\nruns on the CPU, which {how} and sums in {self._sum_type}"
 
-    def __call__(self, values: list[Any], out: Any) -> Any:
+    def run(self, values: list[Any], out: Any) -> Any:
         product = self.request.product
         alpha, beta = self._scalar(product.alpha, values), self._scalar(product.beta, values)
         result = out

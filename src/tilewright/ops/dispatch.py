@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tilewright.errors import InvalidTypeError, InvalidValueError
-from tilewright.library import active
+from tilewright.library.active import Active, current
 from tilewright.ops.cpu import CpuCall
 from tilewright.ops.gpu import GpuCall
 from tilewright.ops.request import SLOTS, Options, Request, understand
@@ -16,7 +16,9 @@ from tilewright.runtime.arrays import KINDS, Kind, kind_of
 
 Call = CpuCall | GpuCall
 _REMEMBERED_CALLS = 4096
-_NO_EXTRAS: tuple[tuple[str, Any], ...] = ()
+_Signatures = tuple[tuple[str, Any], ...]
+_NO_EXTRAS: _Signatures = ()
+_NUMBERS = (int, float)
 
 
 class Dispatcher:
@@ -26,77 +28,62 @@ class Dispatcher:
         self._calls: dict[Any, Call] = {}
         self._admit = admit
 
-    def run(self, a: Any, b: Any, c: Any, alpha: Any, beta: Any, bias: Any, out: Any, options: tuple[Any, ...]) -> Any:
+    def run(
+        self, a: Any, b: Any, c: Any, alpha: Any, beta: Any, bias: Any, out: Any, options: Any, execute: bool = True
+    ) -> Any:
+        """The product, or without `execute` the Call that would compute it. `options` are the fields of Options."""
         torch = sys.modules.get("torch")
-        if torch is not None and torch.compiler.is_compiling():  # break the graph, and run as eager code would
-            return torch.compiler.disable(self._run_eagerly)(a, b, c, alpha, beta, bias, out, options)
-        call, values, _alive = self.resolve(a, b, c, alpha, beta, bias, out, options)
-        return call(values, out)
-
-    def _run_eagerly(self, *arguments: Any) -> Any:
-        call, values, _alive = self.resolve(*arguments)
-        return call(values, arguments[-2])
-
-    def resolve(
-        self, a: Any, b: Any, c: Any, alpha: Any, beta: Any, bias: Any, out: Any, options: tuple[Any, ...]
-    ) -> tuple[Call, list[Any], list[Any]]:
-        """The Call, the value of each Slot, and objects that must outlive the call. `options` are Options' fields."""
+        if torch is not None and torch.compiler.is_dynamo_compiling():  # break the graph, and run as eager code would
+            return torch.compiler.disable(self.run)(a, b, c, alpha, beta, bias, out, options, execute)
         kind = KINDS.get(type(a)) or kind_of(a, "a")
-        a_signature, a_address, a_alive = kind.read(a, "a")
-        b_signature, b_address, b_alive = kind.read(b, "b")
-        values, alive, extras = [a_address, b_address, 0, 0, 0, alpha, 1, 0], [a_alive, b_alive], _NO_EXTRAS
-        if not (c is None and bias is None and out is None and beta is None and type(alpha) in (int, float)):
-            extras = _read_extras(kind, c, alpha, beta, bias, out, values, alive)
-        library = active.current()
-        key = (kind, a_signature, b_signature, extras, options, library)
+        operands, a_address, b_address, _alive = kind.read_operands(a, b)
+        values, extras = [a_address, b_address, 0, 0, 0, alpha, 1, 0], _NO_EXTRAS  # by Slot
+        if not (c is None and bias is None and out is None and beta is None and type(alpha) in _NUMBERS):
+            extras, _also_alive = _read_extras(kind, c, alpha, beta, bias, out, values)
+        library = current()
+        key = (kind, operands, extras, options, library)
         try:
             call = self._calls.get(key)
         except TypeError:
             raise InvalidTypeError(f"these options must be names, types or flags: {Options(*options)}") from None
         if call is None:
-            signatures = (("a", a_signature), ("b", b_signature), *extras)
-            call = self._prepare(kind, a, signatures, Options(*options), library)
+            call = self._prepare(kind, a, b, extras, Options(*options), library)
             if len(self._calls) >= _REMEMBERED_CALLS:
                 self._calls = dict(list(self._calls.items())[_REMEMBERED_CALLS // 2 :])
             self._calls[key] = call
-        return call, values, alive
+        return call.run(values, out) if execute else call
 
     def _prepare(
-        self,
-        kind: Kind,
-        like: Any,
-        signatures: tuple[tuple[str, Any], ...],
-        options: Options,
-        library: active.Active | None,
+        self, kind: Kind, a: Any, b: Any, extras: _Signatures, options: Options, library: Active | None
     ) -> Call:
+        signatures = (("a", kind.read(a, "a")[0]), ("b", kind.read(b, "b")[0]), *extras)
         specs = {name: kind.spec(signature, name) for name, signature in signatures}
         request = understand(specs, options)
         if self._admit is not None:
             self._admit(request)
         if request.gpu is None:
-            return CpuCall(request, options, kind, like, "out" not in specs)
-        return GpuCall(request, options, kind, like, "out" not in specs, library)
+            return CpuCall(request, options, kind, a, "out" not in specs)
+        return GpuCall(request, options, kind, a, "out" not in specs, library)
 
 
 def _read_extras(
-    kind: Kind, c: Any, alpha: Any, beta: Any, bias: Any, out: Any, values: list[Any], alive: list[Any]
-) -> tuple[tuple[str, Any], ...]:
-    """Fills in `values` and `alive`, and returns the signatures of the arrays among the arguments."""
-    arrays = [("c", c), ("bias", bias), ("out", out)]
-    for name, scalar in (("alpha", alpha), ("beta", 1 if beta is None else beta)):
-        number = scalar if type(scalar) in (int, float) else host_number(scalar, name)
-        if number is None:
-            arrays.append((name, scalar))
-        values[SLOTS[name]] = number
-    if c is None and beta is not None and values[SLOTS["beta"]] != 0:
-        raise InvalidValueError(f"beta is {beta}, but there is no c for it to scale: pass c, or leave beta out.")
-    signatures = []
-    for name, array in arrays:
+    kind: Kind, c: Any, alpha: Any, beta: Any, bias: Any, out: Any, values: list[Any]
+) -> tuple[_Signatures, list[Any]]:
+    """Fills in `values`. Returns the signatures of the arrays among the arguments, and what must outlive the call."""
+    arrays = {"c": c, "bias": bias, "out": out}
+    if beta is not None or type(alpha) not in _NUMBERS:
+        for name, scalar in (("alpha", alpha), ("beta", 1 if beta is None else beta)):
+            values[SLOTS[name]] = number = scalar if type(scalar) in _NUMBERS else host_number(scalar, name)
+            arrays[name] = scalar if number is None else None
+        if c is None and beta is not None and values[SLOTS["beta"]] != 0:
+            raise InvalidValueError(f"beta is {beta}, but there is no c for it to scale: pass c, or leave beta out.")
+    signatures, alive = [], []
+    for name, array in arrays.items():
         if array is not None:
             signature, values[SLOTS[name]], keep = kind.read(array, name)
             signatures.append((name, signature))
             alive.append(keep)
-    return tuple(signatures)
+    return tuple(signatures), alive
 
 
 def host_number(scalar: Any, name: str) -> float | complex | None:

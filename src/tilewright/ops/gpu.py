@@ -42,7 +42,7 @@ class GpuCall:
         self.config, self._reason = choose(product, request.problem, options.config, self._device.gpu, active)
         self._allocate = kind.allocator(like, request.shape, product.d.dtype) if allocates else None
         self._out_span = product.d.span
-        self._input_spans = [(name, view.slot, *view.span) for name, view in product.inputs.items()]
+        self._input_spans = [(name, int(view.slot), *view.span) for name, view in product.inputs.items()]
         # Each element of C is read before the same thread replaces it, so a C that is exactly D needs no copy.
         c, d = product.c, product.d
         self._c_can_be_d = c is not None and (c.dtype, c.strides) == (d.dtype, d.strides)
@@ -58,7 +58,7 @@ class GpuCall:
             lines.append(estimate(self.request.problem, self.config, self._device.gpu).explain())
         return "\n".join(lines)
 
-    def __call__(self, values: list[Any], out: Any) -> Any:
+    def run(self, values: list[Any], out: Any) -> Any:
         if type(values[_ALPHA]) is complex or type(values[_BETA]) is complex:
             raise InvalidTypeError("alpha or beta is complex, but a real product needs real ones.")
         if self._allocate is not None:
@@ -69,20 +69,22 @@ class GpuCall:
             launchers, allocate_scratch = self._bound_for(values, out)
         if allocate_scratch is not None:
             _scratch, values[_SCRATCH] = allocate_scratch()  # held until the launches are queued
-        stream = self._kind.stream(self._gpu)
+        kind = self._kind
+        stream = kind.stream(self._gpu)
         for launcher in launchers:
             launcher(values, stream)
-        return self._kind.finish(result, self.request.shape, self._gpu, out is not None)
+        if out is None and not kind.finishes_new_results:
+            return result
+        return kind.finish(result, self.request.shape, self._gpu, out is not None)
 
     def _bound_for(self, values: list[Any], out: Any) -> _Bound:
         start, end = values[_D] + self._out_span[0], values[_D] + self._out_span[1]
-        overwritten = tuple(
-            name
-            for name, slot, low, high in self._input_spans
-            if values[slot] + low < end
-            and start < values[slot] + high
-            and not (name == "c" and self._c_can_be_d and values[slot] == values[_D])
-        )
+        overwritten: tuple[str, ...] = ()
+        for name, slot, low, high in self._input_spans:
+            address = values[slot]
+            if address + low < end and start < address + high:
+                in_place = name == "c" and self._c_can_be_d and address == values[_D]
+                overwritten += () if in_place else (name,)
         if overwritten not in self._with_copies:
             self._with_copies[overwritten] = self._bind(overwritten, out)
         return self._with_copies[overwritten]

@@ -1,5 +1,6 @@
 """tw.matmul and tw.plan."""
 
+from collections.abc import Callable
 from typing import Any
 
 from tilewright.errors import InvalidValueError
@@ -72,8 +73,9 @@ class Plan:
     def __init__(self, a: Any, b: Any, c: Any, alpha: Any, beta: Any, bias: Any, out: Any, options: Options) -> None:
         self._first: Request | None = None
         self._dispatcher = Dispatcher(self._admit)
-        call = self._dispatcher.resolve(a, b, c, alpha, beta, bias, out, options)[0]
-        self._first, self._explain = call.request, call.explain
+        call = self._dispatcher.run(a, b, c, alpha, beta, bias, out, options, execute=False)
+        self._first = call.request
+        self._explain: Callable[[], str] = call.explain
         self.config: Config | None = call.config  # None on the CPU
         self.problem: Problem = call.request.problem
         self._options = options._replace(out_dtype=self.problem.out_dtype, config=self.config)

@@ -28,7 +28,7 @@ from tilewright.tuning.supervisor import Supervisor
 from tilewright.version import __version__
 from tilewright.workloads import read_workload
 
-DEFAULT_TOP = 16
+DEFAULT_TOP = 24
 
 
 class Progress(NamedTuple):

@@ -58,6 +58,7 @@ TW_DEVICE void consume(const Params& p, Consumer self) {
   for (int turn = team; scheduler.has(turn); turn += TEAMS) {
     const Work work = scheduler.work(turn);
     expression.prepare(work);
+    store.prepare(work);
     if (TEAMS > 1 && turn > 0) {
       multiplier.ring.skip(p.schedule.k_blocks);  // the other team's tile
       ptx::barrier_sync(TURN_BARRIER + team, TEAMS * TEAM_THREADS);
@@ -76,14 +77,17 @@ TW_DEVICE void consume(const Params& p, Consumer self) {
 
 TW_KERNEL(THREADS, BLOCKS_PER_SM) KERNEL_NAME(TW_PARAMS(Params) p) {
   constexpr int LOADER_WARP = CONSUMERS * 4;
-  const int warp = ptx::warp_index(), lane = ptx::thread_index() % 32;
+  const int warp = ptx::warp_index();
 
-  if (warp == LOADER_WARP) {
-    if (lane == 0) ptx::tma_prefetch_map(&p.x.map), ptx::tma_prefetch_map(&p.y.map), Reduction::init();
-    Ring::init(lane);
+  if (warp == LOADER_WARP && ptx::elect()) {
+    ptx::tma_prefetch_map(&p.x.map);
+    ptx::tma_prefetch_map(&p.y.map);
+    if (TMA_STORE) ptx::tma_prefetch_map(&p.d.map);
+  }
+  if (warp == 0 && ptx::elect()) {
+    Ring::init();
+    Reduction::init();
     ptx::mbarrier_init_fence();
-  } else if (TMA_STORE && ptx::thread_index() == 0) {
-    ptx::tma_prefetch_map(&p.d.map);
   }
   if (Place::TILES > 1) ptx::sync_cluster();
   else ptx::sync_block();

@@ -29,7 +29,7 @@ static_assert(INBOX_BARRIER_AT + 8 == SHARED_BYTES, "the host sizes shared memor
 struct Consumer {
   int warp;  // among all the consumers' warps
 
-  TW_DEVICE int lane() const { return ptx::thread_index() % 32; }
+  TW_DEVICE int lane() const { return ptx::thread_index() & 31; }
   TW_DEVICE int warpgroup() const { return warp / 4; }
   TW_DEVICE int team() const { return TEAMS > 1 ? warp / TEAM_WARPS : 0; }
   TW_DEVICE int team_warp() const { return warp % TEAM_WARPS; }

@@ -20,10 +20,11 @@ struct Ring {
     stage = position % STAGES, parity ^= position / STAGES & 1;
   }
 
-  // Called by one whole warp.
-  TW_DEVICE static void init(int lane) {
-    static_assert(STAGES <= 32, "one lane for each stage");
-    if (const Ring slot{lane}; lane < STAGES) {
+  // Called by one thread. Spread over a warp's lanes, each barrier would cost a fence of its own.
+  TW_DEVICE static void init() {
+#pragma unroll
+    for (int stage = 0; stage < STAGES; ++stage) {
+      const Ring slot{stage};
       ptx::mbarrier_init(slot.full(), 1);
       ptx::mbarrier_init(slot.empty(), TEAM_WARPS * Place::TILES);
     }

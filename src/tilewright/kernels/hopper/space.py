@@ -107,7 +107,8 @@ def _broken_rules(c: HopperConfig, layout: str, shared_limit: int) -> Iterator[s
 
 def launch_variants(config: HopperConfig, problem: Problem) -> list[HopperConfig]:
     """Other arguments for the same binary, one change at a time."""
-    starts = [("none", 0), *itertools.product(("late", "early"), (0, 2, config.stages))]
+    deep = (config.stages,) if config.blocks_per_sm > 1 else ()  # pays only beside the previous kernel's blocks
+    starts = [("none", 0), *itertools.product(("late", "early"), (0, 2, *deep))]
     variants = [replace(config, overlap=overlap, prefetch=prefetch) for overlap, prefetch in starts]
     rows, cols = (problem.n, problem.m) if config.swap else (problem.m, problem.n)
     if cols > config.tile_cols:
@@ -135,10 +136,11 @@ def _candidates(shared_limit: int) -> list[HopperConfig]:
             continue
         if split > 1 and (pingpong or rows > 128 or down * across > 2):
             continue
-        config = HopperConfig(rows, cols, consumers, 2, pingpong, down, across, split, swap, split > 1 or cols <= 32)
-        configs.append(deepest(config, shared_limit))
-        if config.blocks_per_sm > 1:
-            configs.append(deepest(config, min(half_an_sm, shared_limit)))
+        for direct in (True,) if split > 1 else (True, False) if cols <= 32 else (False,):
+            config = HopperConfig(rows, cols, consumers, 2, pingpong, down, across, split, swap, direct)
+            configs.append(deepest(config, shared_limit))
+            if config.blocks_per_sm > 1:
+                configs.append(deepest(config, min(half_an_sm, shared_limit)))
     return [config for config in dict.fromkeys(configs) if config.stages >= 3]
 
 

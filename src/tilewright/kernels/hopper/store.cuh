@@ -14,6 +14,10 @@ struct DirectStore {
   const OutputParams& p;
   Consumer self;
 
+  // Has the strides and the page's translation at hand by the time that the stores need them.
+  TW_DEVICE void prepare(const Work& work) const {
+    if (self.lane() == 0) ptx::prefetch_l2(GlobalTile<Output, OUTPUT_PAIRED>{p.matrix, work}.address(0, 0));
+  }
   template <int COLS> TW_DEVICE void put(const Fragment<COLS>& f, const Work& work) {
     GlobalTile<Output, OUTPUT_PAIRED>{p.matrix, work}.store(f);
   }
@@ -36,6 +40,7 @@ struct TmaStore {
   Consumer self;
   u32 flip = 0;
 
+  TW_DEVICE void prepare(const Work&) const {}
   template <int COLS> TW_DEVICE void put(const Fragment<COLS>& f, const Work& work) {
     const u32 buffer = ptx::shared_base() + STAGING_AT + self.warp * WARP_STAGING_BYTES + flip;
     const int lane = self.lane(), chunk = f.left & -CHUNK;
@@ -77,6 +82,7 @@ struct TransposingTmaStore {
 
   TW_DEVICE bool leader() const { return self.warp % 4 == 0 && ptx::elect(); }
 
+  TW_DEVICE void prepare(const Work&) const {}
   template <int COLS> TW_DEVICE void put(const Fragment<COLS>& f, const Work& work) {
     const u32 buffer = ptx::shared_base() + STAGING_AT + self.warpgroup() * 4 * WARP_STAGING_BYTES + flip;
     const int lane = self.lane(), chunk = f.left & -CHUNK;

@@ -9,8 +9,8 @@ template <int COLS> struct Fragment {
   int top, left;  // within the tile
   float at[SIZE];
 
-  TW_DEVICE int row(int i) const { return top + ptx::thread_index() % 32 / 4 + i / 2 % 2 * 8; }
-  TW_DEVICE int col(int i) const { return left + ptx::thread_index() % 4 * 2 + i / 4 * 8 + i % 2; }
+  TW_DEVICE int row(int i) const { return top + (ptx::thread_index() >> 2 & 7) + i / 2 % 2 * 8; }
+  TW_DEVICE int col(int i) const { return left + (ptx::thread_index() & 3) * 2 + i / 4 * 8 + i % 2; }
 };
 
 struct MatrixParams {
@@ -20,6 +20,7 @@ struct MatrixParams {
 
 // One tile of a matrix with any strides. PAIRED promises that each even column and its neighbour can move as one.
 template <class T, bool PAIRED> struct GlobalTile {
+  using Element = T;
   const MatrixParams& p;
   const Work& work;
 

@@ -21,6 +21,7 @@ _DEFAULT_STREAM = 1  # the legacy default stream, to DLPack and to the driver al
 
 class DlpackKind(Kind):
     name = "DLPack array"
+    finishes_new_results = True
 
     def read(self, array: Any, name: str) -> tuple[Any, int, Any]:
         if arrays.find_kind(array) is not self:

@@ -22,6 +22,7 @@ class Spec(NamedTuple):
 
 class Kind(ABC):
     name: str
+    finishes_new_results = False  # whether `finish` has anything to do for a result that is not the caller's `out`
 
     @abstractmethod
     def read(self, array: Any, name: str) -> tuple[Any, int, Any]:
@@ -29,6 +30,11 @@ class Kind(ABC):
 
         This runs on every call. Arrays with equal signatures have the same Spec. An array named "out" will be written.
         """
+
+    def read_operands(self, a: Any, b: Any) -> tuple[Any, int, int, Any]:
+        """`read` for both at once, with one key in the place of the two signatures."""
+        (a_key, a_address, a_alive), (b_key, b_address, b_alive) = self.read(a, "a"), self.read(b, "b")
+        return (a_key, b_key), a_address, b_address, (a_alive, b_alive)
 
     def spec(self, signature: Any, name: str) -> Spec:
         """Runs once for each new signature, so it is the place for checks that can wait."""

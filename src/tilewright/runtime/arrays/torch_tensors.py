@@ -1,6 +1,5 @@
 """torch tensors. Whatever would lose a gradient or a trace without a word is refused."""
 
-import functools
 from typing import Any
 
 import torch
@@ -8,18 +7,22 @@ from torch.autograd import forward_ad
 
 from tilewright.errors import InvalidTypeError, UnsupportedError
 from tilewright.problem import dtypes
+from tilewright.problem.view import Slot, View
 from tilewright.runtime.arrays.kind import Allocator, Kind, Spec
 
-# Private, but torch's own compiler relies on both, and their public forms cost microseconds.
-_raw_stream = getattr(torch._C, "_cuda_getCurrentRawStream", None)
+# Private, but the code that torch's own compiler writes relies on them, and their public forms cost microseconds.
+_raw_stream: Any = getattr(torch._C, "_cuda_getCurrentRawStream", None)
+_current_gpu: Any = getattr(torch._C, "_cuda_getDevice", None)
+_empty_on_current_gpu = getattr(torch._C._dynamo.guards, "_empty_strided_cuda", None)
 _autocasting = torch._C._is_any_autocast_enabled
+_Tensor = torch.Tensor
 
 
 class TorchKind(Kind):
     name = "torch tensor"
 
     def read(self, array: Any, name: str) -> tuple[Any, int, Any]:
-        if not isinstance(array, torch.Tensor):
+        if not isinstance(array, _Tensor):
             raise self.foreign(array, name)
         if (array.requires_grad and torch.is_grad_enabled()) or forward_ad._current_level >= 0 or _autocasting():
             _refuse_lost_effects(array, name)
@@ -34,6 +37,25 @@ class TorchKind(Kind):
         except RuntimeError as error:
             raise _no_memory(name) from error
 
+    def read_operands(self, a: Any, b: Any) -> tuple[Any, int, int, Any]:
+        """Ordinary GPU tensors take a short cut: every attribute that is read shows in the cost of a call."""
+        dtype = a.dtype
+        if (
+            isinstance(b, _Tensor)
+            and a.is_cuda
+            and b.is_cuda
+            and not ((a.requires_grad or b.requires_grad) and torch.is_grad_enabled())
+            and not (forward_ad._current_level >= 0 or _autocasting() or dtype.is_complex or a.is_neg() or b.is_neg())
+        ):
+            try:
+                x, y = a.data_ptr(), b.data_ptr()
+                if x and y:
+                    places = a.get_device(), b.get_device(), x & 15, y & 15
+                    return (a.shape, b.shape, a.stride(), b.stride(), dtype, b.dtype, places), x, y, None
+            except RuntimeError:
+                pass
+        return super().read_operands(a, b)
+
     def spec(self, signature: Any, name: str) -> Spec:
         shape, strides, dtype, device, misalignment, null = signature
         if torch.jit.is_tracing():  # a traced shape equals no other, so every traced call comes this way
@@ -47,12 +69,20 @@ class TorchKind(Kind):
 
     def allocator(self, like: Any, shape: tuple[int, ...], dtype: str) -> Allocator:
         element = getattr(torch, dtypes.DTYPES[dtype].array_name)
-        # torch parses loose sizes faster than a tuple of them.
-        empty = functools.partial(torch.empty, *(shape or [()]), dtype=element, device=like.device)
-        return lambda: (tensor := empty(), tensor.data_ptr())
+        device, strides = like.device, View.packed(Slot.D, dtype, tuple(size or 1 for size in shape)).strides
+        quick = _empty_on_current_gpu if like.is_cuda else None
+        gpu = device.index
 
-    def stream(self, gpu: int) -> int:
-        return _raw_stream(gpu)  # type: ignore[misc,no-any-return]
+        def allocate() -> tuple[Any, int]:
+            if quick and _current_gpu() == gpu:
+                tensor = quick(shape, strides, element)
+            else:
+                tensor = torch.empty(shape, dtype=element, device=device)
+            return tensor, tensor.data_ptr()
+
+        return allocate
+
+    stream = staticmethod(_raw_stream)
 
     def finish(self, result: Any, shape: tuple[int, ...], gpu: int | None, given: bool) -> Any:
         if given:  # so that autograd notices if it had saved the old values
