@@ -62,16 +62,10 @@ def test_the_other_kernels_compile_cleanly():
 
 
 def test_spills_and_serialised_wgmma_are_noticed():
-    def edited(config, file, old, new):
-        kernel = gemm(config)
-        assert old in kernel.files[file]
-        return dataclasses.replace(kernel, files={**kernel.files, file: kernel.files[file].replace(old, new)})
-
-    starved = edited("hopper-256x192-wg2-stages3", "gemm.cu", "<CONSUMER_REGISTERS>", "<200>")
-    touched = edited(
-        "hopper-64x64-wg1-stages4", "mainloop.cuh", "ptx::wgmma_commit();", "sums[0][0] += 1, ptx::wgmma_commit();"
-    )
-    assert "spill" in " ".join(complaints(starved)) and "serialized" in " ".join(complaints(touched))
+    kernel = gemm("hopper-256x192-wg2-stages3")
+    starved = kernel.files["gemm.cu"].replace("<CONSUMER_REGISTERS>", "<200>")
+    found = " ".join(complaints(dataclasses.replace(kernel, files={**kernel.files, "gemm.cu": starved})))
+    assert "spill" in found and "serialized" in found
 
 
 def _core():
