@@ -79,6 +79,7 @@ def test_problems(cli):
     assert [(r["m"], r["n"], r["k"], r["batch"], r["dtype"], r["layout"], r["count"]) for r in rows] == [
         (1, 2, 3, 1, "fp16", "nt", 2)
     ]
+    assert cli("problems 1x2x3 --batch-invariant --json").json[0]["batch_invariant"] is True
     assert "128256" in cli("problems --tokens 8", LLAMA).out
 
 

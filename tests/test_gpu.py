@@ -1,5 +1,7 @@
 """What only a real GPU can show: streams, graphs, dependent launch, threads and very large tensors."""
 
+import os
+import shutil
 import subprocess
 import sys
 import threading
@@ -118,6 +120,16 @@ for _ in range(2):
     assert os.waitpid(child, 0)[1] == 0
 """
     assert subprocess.run([sys.executable, "-c", program], check=False).returncode == 0
+
+
+@pytest.mark.skipif(not shutil.which("compute-sanitizer"), reason="needs compute-sanitizer")
+def test_memcheck_finds_nothing_in_any_kind_of_kernel():
+    command = ["compute-sanitizer", "--tool=memcheck", "--error-exitcode=1", sys.executable, "-m", "tests.memcheck"]
+    environment = os.environ | {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}  # so that every tensor has bounds of its own
+    subprocess.run(command[3:], check=True)  # compiles, which is slow under the sanitizer
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+    assert done.returncode == 0 and "ERROR SUMMARY: 0 errors" in done.stdout, done.stdout[-4000:] + done.stderr[-2000:]
+    assert "checked" in done.stdout
 
 
 def test_mixed_devices_are_refused(torch):

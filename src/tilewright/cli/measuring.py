@@ -25,6 +25,7 @@ def tune(
     tokens: options.Tokens = None,
     dtype: options.WorkloadDtype = None,
     layout: options.WorkloadLayout = None,
+    batch_invariant: options.BatchInvariant = False,
     gpu: options.GpuName = None,
     top: Annotated[int, Option(help="How many of the model's best to measure for each problem.")] = tuner.DEFAULT_TOP,
     budget: Annotated[str | None, Option(help="Such as 90s or 10m. What is left then is predicted.")] = None,
@@ -35,7 +36,7 @@ def tune(
     With no GPU, the library holds the model's predictions. The same command resumes a run that was stopped, and on
     the GPU replaces predictions by measurements.
     """
-    workload, started = options.read(workloads, tokens, dtype, layout), time.monotonic()
+    workload, started = options.read(workloads, tokens, dtype, layout, batch_invariant), time.monotonic()
     settled: dict[Problem, tuner.Progress] = {}
     with _progress_bar() as advance:
 
@@ -65,10 +66,11 @@ def bench(
     tokens: options.Tokens = None,
     dtype: options.WorkloadDtype = None,
     layout: options.WorkloadLayout = None,
+    batch_invariant: options.BatchInvariant = False,
     as_json: options.Json = False,
 ) -> None:
     """Check and time what tw.matmul would run, beside cuBLAS where torch is installed. Exits with 1 if any is wrong."""
-    workload = options.read(workloads, tokens, dtype, layout)
+    workload = options.read(workloads, tokens, dtype, layout, batch_invariant)
     active = named(library)
     driver()  # says why, if there is no GPU
     site = Site.find(None)

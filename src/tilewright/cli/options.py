@@ -1,5 +1,6 @@
 """Arguments and options that several commands share."""
 
+from dataclasses import replace
 from typing import Annotated
 
 from typer import Argument, Option
@@ -28,8 +29,9 @@ GpuName = Annotated[str | None, Option("--gpu", help="Such as h100-sxm or h200. 
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 
 
-def read(sources: list[str], tokens: str | None, dtype: str | None, layout: str | None) -> Workload:
+def read(sources: list[str], tokens: str | None, dtype: str | None, layout: str | None, invariant: bool) -> Workload:
     for source in sources:
         if source.startswith("-") and not source[1:2].isdigit():
             raise InvalidValueError(f"there is no option {source}. --help lists those that there are.")
-    return read_workload(*sources, tokens=tokens, dtype=dtype, layout=layout)
+    counts = read_workload(*sources, tokens=tokens, dtype=dtype, layout=layout).counts
+    return Workload((replace(p, batch_invariant=True) if invariant else p, count) for p, count in counts.items())

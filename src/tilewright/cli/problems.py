@@ -8,10 +8,11 @@ def problems(
     tokens: options.Tokens = None,
     dtype: options.WorkloadDtype = None,
     layout: options.WorkloadLayout = None,
+    batch_invariant: options.BatchInvariant = False,
     as_json: options.Json = False,
 ) -> None:
     """List the problems that workloads hold."""
-    workload = options.read(workloads, tokens, dtype, layout)
+    workload = options.read(workloads, tokens, dtype, layout, batch_invariant)
     if as_json:
         output.print_json(workload.to_dicts())
         return

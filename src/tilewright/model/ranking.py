@@ -20,6 +20,8 @@ from tilewright.problem.gemm import whole_number
 from tilewright.problem.product import canonical
 from tilewright.runtime.present import resolve_gpu
 
+_SHORT_US = 30  # a longer kernel gains nothing by prefetching while the previous one ends
+
 
 @dataclass(frozen=True)
 class Estimate:
@@ -89,8 +91,8 @@ def untuned(problem: Problem, gpu: Gpu) -> Estimate:
     return _ranked(problem, gpu, _core(problem.layout, gpu.shared_bytes, _fixed_split(problem)), 1, settle=True)[0]
 
 
-def times(problem: Problem, table: work.Table, gpu: Gpu, fit: constants.Constants | None = None) -> Times:
-    return price(problem, table, work.count(problem, table, gpu), gpu, fit or constants.fitted())
+def times(problem: Problem, table: work.Table, gpu: Gpu) -> Times:
+    return price(problem, table, work.count(problem, table, gpu), gpu, constants.fitted())
 
 
 def _checked(problem: Any, gpu: str | Gpu | None) -> tuple[Problem, Gpu]:
@@ -109,15 +111,15 @@ def _ranked(problem: Problem, gpu: Gpu, table: work.Table, top: int, settle: boo
     estimates = []
     for index in np.argsort(total, kind="stable")[:top]:
         terms, limits = ({name: float(column[index]) for name, column in part.items()} for part in priced)
-        config = _settled(table.configs[index], limits) if settle else table.configs[index]
+        config = _settled(table.configs[index], total[index]) if settle else table.configs[index]
         calibrated = gpu.name == constants.CALIBRATED_ON
         estimates.append(Estimate(config, float(total[index]), terms, limits, gpu.name, calibrated))
     return estimates
 
 
-def _settled(config: Config, limits: dict[str, float]) -> Config:
-    """The launch's arguments, by rule. The tuner tries others."""
-    return replace(config, overlap="late", prefetch=2)
+def _settled(config: Config, time_us: float) -> Config:
+    """The launch's arguments that are best on average. The tuner tries others."""
+    return replace(config, overlap="late", prefetch=2 if time_us < _SHORT_US else 0)
 
 
 def _fixed_split(problem: Problem) -> int | None:

@@ -129,9 +129,9 @@ template <class C, bool ACTIVATED, int WIDTH, bool TRANSPOSED, int THREADS> stru
     if constexpr (ACTIVATED) activate(f.at, p.activation);
   }
 
-  // Touches each 32-byte sector along D's rows, which brings a row-major C into L2 while the mainloop runs.
+  // Touches each cache line along D's rows, which brings a row-major C into L2 while the mainloop runs.
   TW_DEVICE void prefetch_c(const Work& work) const {
-    constexpr int STEP = 32 / sizeof(typename C::Element), PER_LINE = ceil_div(WIDTH, STEP);
+    constexpr int STEP = 128 / sizeof(typename C::Element), PER_LINE = ceil_div(WIDTH, STEP);
     const int lines = TRANSPOSED ? work.cols : work.rows, length = TRANSPOSED ? work.rows : work.cols;
 #pragma unroll 1
     for (int i = team.thread; i < lines * PER_LINE; i += THREADS)

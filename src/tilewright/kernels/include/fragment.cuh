@@ -52,12 +52,17 @@ template <class T, bool PAIRED> struct GlobalTile {
     });
   }
 
-  // f += scale * tile. All the loads are issued before the first is used.
+  // f += scale * tile. Values stay raw words until all the loads are issued, or each would wait for the one before.
   template <int COLS> TW_DEVICE void add_to(Fragment<COLS>& f, float scale) const {
-    constexpr int WIDTH = PAIRED ? 2 : 1;
-    Vector<T, WIDTH> loaded[Fragment<COLS>::SIZE / WIDTH] = {};
-    for_each(f, [&](int i, T* from) { loaded[i / WIDTH] = ptx::load_global((const Vector<T, WIDTH>*)from); });
+    constexpr int WIDTH = PAIRED ? 2 : 1, BYTES = WIDTH * sizeof(T);
+    using Word = Either<BYTES == 2, u16, Either<BYTES == 4, u32, u64>>;
+    Either<BYTES == 8, u64, u32> words[COLS / 2 / WIDTH] = {};
+    for_each(f, [&](int i, T* from) { words[i / WIDTH] = ptx::load_global((const Word*)from); });
 #pragma unroll
-    for (int i = 0; i < Fragment<COLS>::SIZE; ++i) f.at[i] = fmaf(scale, widen(loaded[i / WIDTH].at[i % WIDTH]), f.at[i]);
+    for (int i = 0; i < COLS / 2; ++i) {
+      const u32 bits = words[i / WIDTH] >> i % WIDTH * 8 * sizeof(T);
+      if constexpr (SAME<T, fp32>) f.at[i] = fmaf(scale, ptx::from_bits(bits), f.at[i]);
+      else f.at[i] = fmaf(scale, widen(T{(u16)bits}), f.at[i]);
+    }
   }
 };
