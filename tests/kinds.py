@@ -18,7 +18,7 @@ CONFIGS = [
     "hopper-64x48-wg1-stages3-cluster1x2-split2-direct",
     "hopper-128x128-wg2-stages3-cluster2x1-split4-swap-direct",
 ]
-# Tiles in steps of 8, which need K to be the contiguous axis of the operand along their columns.
+# Tiles in steps of 8, which copy the operand along their columns unless K is its contiguous axis.
 NARROW_CONFIGS = [
     "hopper-64x8-wg1-stages8-swap-direct",
     "hopper-64x8-wg1-stages8-split6-swap-direct",

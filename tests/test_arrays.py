@@ -22,7 +22,7 @@ def operands(request, torch):
 
 def test_torch_results_stay_on_their_device(torch, operands):
     a, b = operands
-    result = tw.matmul(a, b, alpha=torch.tensor(2.0), out_dtype=torch.float32)
+    result = tw.matmul(a, b, alpha=torch.tensor(2), out_dtype=torch.float32)
     assert (type(result), result.device, result.dtype) == (torch.Tensor, a.device, torch.float32)
     assert torch.equal(result, 2 * a.float() @ b.float())
     assert tw.matmul(a[0], b[:, 0]).shape == ()
@@ -70,6 +70,8 @@ def test_torch_compile_runs_it_eagerly_and_tracing_is_refused(torch, operands):
         assert torch.equal(compiled(x), (x + 1) @ b * 2 + x @ b)
     with pytest.raises(tw.UnsupportedError, match="trace"):
         torch.jit.trace(lambda x: tw.matmul(x, b), a)
+    with pytest.raises(tw.UnsupportedError, match="tracing"):
+        torch.fx.experimental.proxy_tensor.make_fx(lambda x: tw.matmul(x, b))(a)
 
 
 def test_tensors_without_plain_memory_are_refused(torch, operands):
@@ -96,7 +98,7 @@ def test_awkward_numpy_arrays():
         tw.matmul(np.ma.masked_less(a, 2), a.T)
     with pytest.raises(tw.InvalidValueError, match="writeable"):
         tw.matmul(a, a.T, out=np.broadcast_to(a[:, :3].copy(), (3, 3)))
-    with pytest.raises(tw.InvalidValueError, match="unknown type 'int64'"):
+    with pytest.raises(tw.InvalidTypeError, match="a is int64"):
         tw.matmul(a.astype(np.int64), a.T.astype(np.int64))
 
 

@@ -32,6 +32,8 @@ TIGHTEST = [
     "hopper-256x160-wg2-stages4-cluster1x2-swap",
     "hopper-192x192-wg3-stages4-cluster2x2",
     "hopper-64x128-wg1-stages4-cluster2x1",
+    "hopper-128x240-wg2-stages4-split8-direct",
+    "hopper-64x256-wg1-stages5-cluster2x1-split4-swap-direct",
 ]
 
 
@@ -86,6 +88,6 @@ def test_the_whole_space_compiles_cleanly(start):
     gpu, found = hardware.named("h100-sxm"), {}
     for index, config in list(enumerate(space.space("nt", gpu.shared_bytes)))[start::40]:
         options = VARIANTS[index % len(VARIANTS)]
-        options = options if space.is_legal(config, options.get("layout", "nt"), gpu.shared_bytes) else {}
+        options = options if space.suits(config, options.get("layout", "nt"), gpu.shared_bytes) else {}
         found[f"{config} {options}"] = complaints(gemm(config, **options))
-    assert {name: lines for name, lines in found.items() if lines} == {}
+    assert not any(found.values()), "\n".join(f"{name}: {lines}" for name, lines in found.items() if lines)

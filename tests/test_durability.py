@@ -158,7 +158,7 @@ def test_a_stopped_command_loses_nothing_and_resumes(tmp_path, empty_cache, stop
     command = [sys.executable, "-m", "tilewright", "tune", *shapes, "--gpu", "h20", "-o", str(tmp_path / "a.twlib")]
     interruptible = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a background job ignores it
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, preexec_fn=interruptible) as process:
-        assert process.stderr.readline().startswith("[1/8]")
+        assert any(line.startswith("[1/8]") for line in process.stderr)
         process.send_signal(stop)
         last_words = process.stderr.read()
     assert "Traceback" not in last_words and ("resumes" in last_words) == (stop == signal.SIGINT)

@@ -36,9 +36,8 @@ def blank(shape, dtype, **placement):
     return place(np.full(shape, np.nan).astype(dtypes.to_numpy(dtype)), **placement)
 
 
-@pytest.mark.parametrize(
-    ("config", "layout"), [*((c, layout) for c in CONFIGS for layout in LAYOUTS), *((c, "nt") for c in NARROW_CONFIGS)]
-)
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("config", CONFIGS + NARROW_CONFIGS)
 def test_integers_are_exact(device, config, layout):
     rng = np.random.default_rng(0)
     sizes = [(2, 8, 8), (64, 64, 64), (275, 296, 331), (529, 136, 70), (40, 600, 520)]
@@ -47,6 +46,18 @@ def test_integers_are_exact(device, config, layout):
         b = place(integers(rng, (k, n), "bf16"), transposed=layout[1] == "t", align=True)
         result = run(device, a, b, blank((m, n), "bf16", pad=8), config=config)
         assert_exact(result, a.astype(float) @ b.astype(float))
+
+
+@pytest.mark.emulated
+@pytest.mark.parametrize(("schedule", "seed"), [("loader-last", 0), ("shuffled", 1), ("shuffled", 2)])
+@pytest.mark.parametrize("config", CONFIGS)
+def test_results_hold_however_the_threads_are_scheduled(config, schedule, seed):
+    from tests.emulator import EmulatedArray, EmulatedDevice
+
+    rng, device = np.random.default_rng(seed), EmulatedDevice(schedule=schedule, seed=seed, resident=2)
+    a, b = place(integers(rng, (530, 392), "bf16")), place(integers(rng, (392, 520), "bf16"), transposed=True)
+    result = tw.matmul(EmulatedArray(a, device), EmulatedArray(b, device), config=config)
+    assert_exact(result.numpy, a.astype(float) @ b.astype(float))
 
 
 def placements(backend, transposed):

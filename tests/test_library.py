@@ -1,9 +1,11 @@
 """Library files, and what calls choose when one is in use."""
 
 import dataclasses
+import gc
 import sqlite3
 import subprocess
 import sys
+import weakref
 
 import numpy as np
 import pytest
@@ -90,6 +92,30 @@ def test_another_epilogue_reuses_the_winner_and_an_unsuitable_kernel_is_passed_o
         assert "core configs" in tw.plan(*big).explain()
 
 
+def test_a_plan_keeps_the_library_that_it_was_made_with(device, path, monkeypatch):
+    predict(path, tw.Problem(8, 8, 8, layout="nn"), gpu=device.site.gpu, compiler=device.site.compiler)
+    x = device.put(full((8, 8), 1))
+    without = tw.plan(x, x, activation="relu")
+    monkeypatch.setattr(cache, "binary", lambda *_: pytest.fail("a plan compiled again"))
+    with tw.use(path, strict=True):
+        within = tw.plan(x, x)
+        assert (device.get(without(x, x)) == 8).all()
+        with pytest.raises(tw.LibraryError, match="is listed, but"):
+            tw.matmul(x, x, out=x)
+    assert (device.get(within(x, x)) == 8).all()
+
+
+def test_libraries_that_are_no_longer_in_use_are_freed(path):
+    libraries = [predict(path, tw.Problem(8, 8, 8)) for _ in range(3)]
+    for library in libraries:
+        tw.use(library)
+        tw.matmul(np.ones(2), np.ones(2))
+    references = [weakref.ref(each) for each in libraries]
+    del libraries, library
+    gc.collect()
+    assert [reference() is None for reference in references] == [True, True, False]
+
+
 def test_a_library_for_another_gpu_gives_a_warning(device, path):
     predict(path, tw.Problem(8, 8, 8), gpu=hardware.named("h20"))
     x = device.put(full((8, 8), 1))
@@ -99,19 +125,19 @@ def test_a_library_for_another_gpu_gives_a_warning(device, path):
 
 def test_use_is_process_wide_and_a_context_manager(path):
     library = predict(path, tw.Problem(8, 8, 8))
-    outer = tw.use(library)
+    tw.use(library)
     with tw.use(str(path), strict=True) as inner:
-        assert active.current() is inner and inner.strict
+        assert active.current().strict and inner.entries == library.entries
         assert tw.matmul(np.ones((1, 2)), np.ones((2, 1))) == 2  # the CPU path needs no kernel
-    assert active.current() is outer
+    assert active.current().library is library
     with pytest.raises(tw.LibraryError):
         tw.use(path.with_name("missing.twlib"))
-    assert active.current() is outer
+    assert active.current().library is library
 
 
 def test_the_environment_can_name_the_library(path, monkeypatch):
     predict(path, tw.Problem(8, 8, 8))
-    program = "from tilewright.library import active; print(len(active.current()))"
+    program = "from tilewright.library import active; print(len(active.current().library))"
     for value, expected in ((path, "1"), (path.parent, "TILEWRIGHT_LIBRARY is set, but")):
         monkeypatch.setenv("TILEWRIGHT_LIBRARY", str(value))
         done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=False)
@@ -134,6 +160,7 @@ DAMAGE = {
     "bad config": (lambda p: execute(p, "UPDATE entries SET config = 'x; #include'"), "damaged"),
     "illegal config": (lambda p: execute(p, "UPDATE entries SET config = 'hopper-64x64-wg1-stages0'"), "damaged"),
     "bad problem": (lambda p: execute(p, "UPDATE entries SET problem = '[1]'"), "damaged"),
+    "bad stamp": (lambda p: execute(p, "UPDATE entries SET driver = x'00'"), "damaged"),
     "bad time": (lambda p: execute(p, "UPDATE entries SET time_us = 0"), "damaged"),
 }
 

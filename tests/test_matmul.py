@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import tilewright as tw
-from tests.kinds import CONFIGS
+from tests.kinds import CONFIGS, NARROW_CONFIGS
 from tests.numerics import assert_exact, full, integers, normal, place
 from tilewright.problem import dtypes
 
@@ -90,6 +90,14 @@ def test_a_plan_takes_any_m_and_keeps_its_config(backend, rng):
     assert "64x40x72" in plan.explain()
 
 
+@pytest.mark.parametrize("k", [1, 64])
+def test_a_plan_for_one_row_takes_more_in_either_layout(backend, k):
+    w = backend.put(full((k, 64), 1))
+    plan = tw.plan(backend.put(full((1, k), 1)), w, config=NARROW_CONFIGS[0] if backend.runs_kernels else None)
+    for a in (full((32, k), 2), full((k, 32), 2).T):
+        assert_exact(backend.get(plan(backend.put(a), w)), np.full((32, 64), 2 * k))
+
+
 def test_a_plan_refuses_other_changes(backend):
     a, b, bias = backend.put(full((8, 16), 1)), backend.put(full((16, 8), 1)), backend.put(full(8, 1))
     plan = tw.plan(a, b)
@@ -155,7 +163,7 @@ def test_bits_repeat(device, rng, config):
         ({"a": (2, 8, 16), "b": (3, 16, 8)}, ValueError, "leading axes"),
         ({"a": ()}, ValueError, "at least one axis"),
         ({"b": np.ones((16, 8), np.float16)}, TypeError, "a is bf16 and b is fp16"),
-        ({"b": [[1.0]]}, TypeError, "b is a builtins.list"),
+        ({"b": [[1.0]]}, TypeError, "b is a list"),
         ({"a": [[1.0]]}, TypeError, "a is a list"),
         ({"bias": (1, 8)}, ValueError, r"must be \(8,\)"),
         ({"c": (2, 8, 8)}, ValueError, "must broadcast"),
@@ -166,7 +174,7 @@ def test_bits_repeat(device, rng, config):
         ({"alpha": "2"}, TypeError, "must be a number"),
         ({"alpha": 1j}, TypeError, "real"),
         ({"activation": "gleu"}, ValueError, "Did you mean 'gelu'"),
-        ({"activation": ["relu"]}, TypeError, "names, types or flags"),
+        ({"activation": ["relu"]}, TypeError, "activation is a list"),
         ({"out_dtype": "fp17"}, ValueError, "unknown type 'fp17'"),
         ({"out_dtype": "int8"}, ValueError, "the output is int8"),
         ({"precision": "tf32"}, ValueError, "precision is 'tf32'"),

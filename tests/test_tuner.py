@@ -1,6 +1,7 @@
 """The tuner, on the emulator and on a GPU: it keeps what is right, and survives what is not."""
 
 import dataclasses
+import itertools
 import os
 import pkgutil
 import sqlite3
@@ -125,8 +126,24 @@ def open_stalling():
     return _device_that(lambda: time.sleep(600))
 
 
+def open_flaky():
+    """BAD passes its check, and dies in a race."""
+    device, launches = backends.open_for_tuning(), itertools.count()
+    bind = device.bind
+
+    def flaky_bind(launch, binary):
+        run = bind(launch, binary)
+        suspect = "stages3" in launch.kernel.name
+        return lambda *arguments: os.abort() if suspect and next(launches) == 2 else run(*arguments)
+
+    device.bind = flaky_bind
+    return device
+
+
 @pytest.mark.emulated
-@pytest.mark.parametrize(("opener", "message"), [("open_dying", "status -6"), ("open_stalling", "no answer")])
+@pytest.mark.parametrize(
+    ("opener", "message"), [("open_dying", "status -6"), ("open_stalling", "no answer"), ("open_flaky", "status -6")]
+)
 def test_the_measuring_process_is_restarted(path, monkeypatch, opener, message):
     monkeypatch.setattr(supervisor, "HANG_SECONDS", 3)
     offer(monkeypatch, BAD, GOOD)

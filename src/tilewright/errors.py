@@ -43,6 +43,7 @@ class TilewrightWarning(UserWarning):
 def unknown(what: str, value: object, choices: Iterable[str]) -> InvalidValueError:
     """The error for a name that is not among `choices`, with the nearest one if it looks misspelt."""
     names = list(choices)
-    near = difflib.get_close_matches(str(value).lower(), names, n=1)
+    text = str(value).lower()
+    near = [name for name in names if text and name.startswith(text)] or difflib.get_close_matches(text, names, n=1)
     hint = f" Did you mean {near[0]!r}?" if near else ""
     return InvalidValueError(f"unknown {what} {value!r}.{hint} Choose from: {', '.join(names)}.")

@@ -68,7 +68,7 @@ class EmulatedKind(Kind):
         shape, strides, dtype, place, misalignment = signature
         if any(stride % dtype.itemsize for stride in strides):
             raise InvalidValueError(f"{name} has byte strides {strides}, which are not whole elements: pass a copy.")
-        return byte_strided_spec((shape, strides, dtype, _GpuIndex(*place), misalignment))
+        return byte_strided_spec((shape, strides, dtype, _GpuIndex(*place), misalignment), name)
 
     def allocator(self, like: Any, shape: tuple[int, ...], dtype: str) -> Allocator:
         device, gpu, element = like.device, like.gpu, dtypes.to_numpy(dtype)

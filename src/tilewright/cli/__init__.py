@@ -49,6 +49,8 @@ def main(arguments: list[str] | None = None) -> None:
         except TilewrightError as error:
             say(f"error: {error}")
             sys.exit(2)
-        except BrokenPipeError:  # as under `| head`
+        except OSError as error:  # stdout has gone, as under `| head`, or its disk is full
+            if not isinstance(error, BrokenPipeError):
+                say(f"error: {error}")
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             sys.exit(1)

@@ -12,8 +12,7 @@ from typing import Any, NamedTuple
 import tilewright
 from tilewright.cli import options, output
 from tilewright.errors import TilewrightError
-from tilewright.kernels import repack
-from tilewright.kernels.hopper.space import ARCH
+from tilewright.kernels import ARCH, repack
 from tilewright.library import active
 from tilewright.runtime import cache, disassembler, nvrtc
 from tilewright.runtime.cuda import driver
@@ -127,7 +126,7 @@ def _cache() -> Finding:
 
 def _library() -> Iterator[Finding]:
     try:
-        if library := active.current():
-            yield Finding("library", f"{len(library)} entries", str(library.path))
+        if used := active.current():
+            yield Finding("library", f"{len(used.library)} entries", str(used.library.path))
     except TilewrightError as error:
         yield Finding("library", None, advice=str(error))

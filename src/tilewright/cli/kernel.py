@@ -9,7 +9,7 @@ from typer import Option
 from tilewright.cli import options, output
 from tilewright.errors import InvalidValueError
 from tilewright.hardware import Gpu
-from tilewright.kernels import lower
+from tilewright.kernels import lower, resident_clusters
 from tilewright.library.active import named
 from tilewright.ops.choice import choose
 from tilewright.problem import Problem
@@ -66,7 +66,7 @@ def kernel(
     facts: dict[str, Any] = {"problem": problem.to_dict(), "gpu": record.name, "config": str(recipe.config)}
     facts["compile_options"] = [f"-arch={record.arch}", *COMPILE_OPTIONS]
     if emit == Emit.launch:
-        steps = [_describe(step, record) for step in recipe.steps]
+        steps = [_describe(step, resident_clusters(recipe.config, record)) for step in recipe.steps]
         output.print_json(facts | {"scratch_bytes": recipe.scratch_bytes, "launches": steps})
     elif as_json:
         output.print_json(facts | {"kernels": [{"name": x.name, emit: _text(x, emit, record)} for x in recipe.kernels]})
@@ -84,12 +84,14 @@ def _text(kernel: Kernel, emit: Emit, gpu: Gpu) -> str:
     return built.ptx if emit == Emit.ptx else disassemble(built.cubin)
 
 
-def _describe(launch: Launch, gpu: Gpu) -> dict[str, Any]:
+def _describe(launch: Launch, resident: int) -> dict[str, Any]:
     kernel = launch.kernel
-    clusters = min(launch.clusters, gpu.sms // kernel.cluster) if launch.persistent else launch.clusters
+    clusters = min(launch.clusters, resident) if launch.persistent else launch.clusters
     return {
         "kernel": kernel.name,
         "grid": clusters * kernel.cluster,
+        "persistent": launch.persistent,  # then any whole number of clusters up to max_grid is right
+        "max_grid": launch.clusters * kernel.cluster,
         "cluster": kernel.cluster,
         "block": kernel.threads,
         "shared_bytes": kernel.shared_bytes,

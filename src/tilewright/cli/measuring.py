@@ -55,6 +55,8 @@ def tune(
             raise typer.Exit(130) from None
     entries = [settled[problem].entry for problem in workload if problem in settled]
     output.say(f"Done in {time.monotonic() - started:.1f} s.")
+    if any(entry and not entry.measured for entry in entries):
+        output.say("Predictions are the model's first choices. On the GPU, the same command measures its --top best.")
     print_entries(library, [entry for entry in entries if entry], as_json)
     if None in entries:
         raise typer.Exit(1)

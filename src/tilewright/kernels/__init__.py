@@ -1,6 +1,31 @@
-"""Kernel families, one to a folder, and the lowering of a product to a Recipe of their launches."""
+"""Kernel families, one to a folder, and the lowering of a product to a Recipe of their launches.
+
+The layers above ask what is supported and legal here, and not in a family's folder.
+"""
 
 from tilewright.kernels.hopper.config import HopperConfig as Config
+from tilewright.kernels.hopper.space import (
+    ARCH,
+    OUTPUT_TYPES,
+    launch_variants,
+    require_legal,
+    require_supported,
+    why_illegal,
+    why_unsupported,
+)
+from tilewright.kernels.hopper.work import resident_clusters
 from tilewright.kernels.recipe import Recipe, lower
 
-__all__ = ["Config", "Recipe", "lower"]
+__all__ = [
+    "ARCH",
+    "OUTPUT_TYPES",
+    "Config",
+    "Recipe",
+    "launch_variants",
+    "lower",
+    "require_legal",
+    "require_supported",
+    "resident_clusters",
+    "why_illegal",
+    "why_unsupported",
+]

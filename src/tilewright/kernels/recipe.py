@@ -8,6 +8,7 @@ from tilewright.kernels import repack
 from tilewright.kernels.arguments import BATCH_AXES
 from tilewright.kernels.hopper.config import HopperConfig
 from tilewright.kernels.hopper.launch import launch
+from tilewright.kernels.hopper.space import must_turn
 from tilewright.problem.gemm import FULL_ALIGNMENT
 from tilewright.problem.product import Product
 from tilewright.problem.view import Slot, View
@@ -36,10 +37,11 @@ def lower(product: Product, config: HopperConfig, overwritten: Collection[str] =
     steps: list[Launch] = []
     scratch_bytes = 0
     turned = {"a": product.layout[0] == "t", "b": product.layout[1] == "t"}
+    to_turn = must_turn(config, product.layout)
     for name, view in product.inputs.items():
         unreadable = name in turned and (view.transposed if turned[name] else view).row_alignment < FULL_ALIGNMENT
-        if view.size and (unreadable or name in overwritten):
-            turn = _copy_transposed(name, view, turned.get(name, False))
+        if view.size and (unreadable or name in overwritten or name == to_turn):
+            turn = name == "b" if name == to_turn else _copy_transposed(name, view, turned.get(name, False))
             copy, launches = repack.repack(view.transposed if turn else view, scratch_bytes)
             product = product.with_input(name, copy.transposed if turn else copy)
             steps += launches

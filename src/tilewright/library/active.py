@@ -1,7 +1,8 @@
 """The library that this process's calls consult."""
 
 import os
-from typing import Self
+from dataclasses import dataclass
+from typing import Self, overload
 
 from tilewright.errors import InvalidValueError, LibraryError
 from tilewright.library.library import Library
@@ -9,52 +10,56 @@ from tilewright.library.library import Library
 ENVIRONMENT = "TILEWRIGHT_LIBRARY"
 
 
-class Active(Library):
-    """A library in use. It shares its contents and its `misses` with the Library that it was made from."""
-
-    def __init__(self, library: Library, strict: bool) -> None:
-        vars(self).update(vars(library))
-        self.strict = strict
+@dataclass(frozen=True, eq=False)
+class Active:
+    library: Library
+    strict: bool = False
 
 
-class _Restorer:
-    """As a context manager, puts back the library that was in use before."""
+_state: list[Active | None] = []  # empty until `use` is called or the environment is read
 
-    def remember(self) -> Self:
-        self._previous = dict(_state)
-        return self
+
+class Scope:
+    """Puts a library in use. As a context manager, it then puts back the one from before."""
+
+    def __init__(self, active: Active | None) -> None:
+        self._before, _state[:] = _state[:], [active]
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        _state.clear()
-        _state.update(self._previous)
+        _state[:] = self._before
 
 
-class _Used(Active, _Restorer):
-    pass
+class LibraryScope(Scope, Library):
+    """A Scope that is also a view of its library, with the same entries and the same `misses`."""
 
-
-_state: dict[str, Active | None] = {}  # empty until `use` is called or the environment is read
+    def __init__(self, active: Active) -> None:
+        vars(self).update(vars(active.library))
+        super().__init__(active)
 
 
 def current() -> Active | None:
     if not _state:
         path = os.environ.get(ENVIRONMENT)
         try:
-            _state["library"] = Active(Library(path), strict=False) if path else None
+            _state[:] = [Active(Library(path)) if path else None]
         except LibraryError as error:
             raise LibraryError(f"{ENVIRONMENT} is set, but {error}") from error
-    return _state["library"]
+    return _state[0]
 
 
-def named(path: str | None) -> Active | None:
+def named(path: str | os.PathLike[str] | None) -> Active | None:
     """The library at `path`, without putting it in use; or, given no path, the one that is in use."""
-    return current() if path is None else Active(Library(path), strict=False)
+    return current() if path is None else Active(Library(path))
 
 
-def use(library: Library | str | os.PathLike[str] | None, strict: bool = False) -> "_Used | _Restorer":
+@overload
+def use(library: None) -> Scope: ...
+@overload
+def use(library: Library | str | os.PathLike[str], strict: bool = False) -> LibraryScope: ...
+def use(library: Library | str | os.PathLike[str] | None, strict: bool = False) -> Scope:
     """Make every call in this process consult a library, or none. In a `with`, this lasts until the block ends.
 
     Problems that the library lists compile nothing. Others get the model's choice, and are noted in `.misses`.
@@ -64,12 +69,8 @@ def use(library: Library | str | os.PathLike[str] | None, strict: bool = False) 
     ...     y = tw.matmul(x, w.T)
     >>> tw.tune(library.misses, "model.twlib")  # doctest: +SKIP
     """
-    if library is None:
-        if strict:
-            raise InvalidValueError("strict is True, but there is no library to be strict about: pass one.")
-        restorer = _Restorer().remember()
-        _state["library"] = None
-        return restorer
-    used = _Used(library if isinstance(library, Library) else Library(library), bool(strict)).remember()
-    _state["library"] = used
-    return used
+    if library is not None:
+        return LibraryScope(Active(library if isinstance(library, Library) else Library(library), bool(strict)))
+    if strict:
+        raise InvalidValueError("strict is True, but there is no library to be strict about: pass one.")
+    return Scope(None)

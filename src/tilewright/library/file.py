@@ -42,7 +42,7 @@ _lock = threading.RLock()  # closing the file after reading its header would dro
 
 
 def as_path(path: object) -> Path:
-    if not isinstance(path, str | os.PathLike):
+    if not isinstance(path, str | os.PathLike) or "\0" in str(path):
         raise InvalidTypeError(f"the library is {path!r}, but must be the path of a .twlib file.")
     return Path(path)
 

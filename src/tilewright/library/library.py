@@ -10,8 +10,7 @@ from typing import Any
 
 from tilewright.errors import TilewrightError, TilewrightWarning
 from tilewright.hardware import Gpu, Traits
-from tilewright.kernels import Config
-from tilewright.kernels.hopper.space import require_legal
+from tilewright.kernels import Config, require_legal
 from tilewright.library import file
 from tilewright.problem import Epilogue, Problem, Workload
 from tilewright.problem.product import canonical
@@ -113,6 +112,8 @@ def _entry(problem: str, count: int, gpu: str, *rest: Any) -> Entry:
     times = [float(time_us), float(predicted_us), None if cublas_us is None else float(cublas_us)]
     if not all(time is None or 0 < time < math.inf for time in times):
         raise ValueError(f"its times are {times}")
+    if not all(stamp is None or isinstance(stamp, str) for stamp in stamps):
+        raise ValueError("its stamps are not text")
     entry = Entry(
         Problem(**json.loads(problem)),
         int(count),

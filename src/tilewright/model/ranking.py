@@ -136,4 +136,4 @@ def _core(layout: str, shared_limit: int, split: int | None) -> work.Table:
     """core.json is written by benchmarks/core.py."""
     listed = map(Config.parse, json.loads(resources.files(__package__).joinpath("core.json").read_bytes())[layout])
     configs = (space.deepest(c, min(shared_limit, c.shared_bytes)) for c in listed if split in (None, c.split_k))
-    return work.Table([config for config in configs if space.is_legal(config, layout, shared_limit)])
+    return work.Table([config for config in configs if space.suits(config, layout, shared_limit)])

@@ -33,7 +33,7 @@ def price(problem: Problem, t: Table, w: Work, gpu: Gpu, c: Constants) -> Times:
     launch = c.launch_us + (t["cluster"] - 1) * c.cluster_launch_us + t["consumers"] * c.warpgroup_launch_us
     room = t["blocks_per_sm"] > w.resident[1]  # for the next kernel to set up beside this one
     terms = {
-        "repack": np.full_like(mainloop, repack),
+        "repack": repack,
         "launch": launch + ~room * c.crowded_launch_us + w.sms / gpu.sms * c.grid_launch_us,
         "mainloop": mainloop,
         "reduction": (t["split_k"] > 1) * rounds * reduction * cycle,

@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 from tilewright import model
 from tilewright.errors import TilewrightWarning
 from tilewright.hardware import Gpu
-from tilewright.kernels import Config, lower
-from tilewright.kernels.hopper.space import require_legal, require_supported, why_illegal
+from tilewright.kernels import Config, lower, require_legal, require_supported, why_illegal
 from tilewright.library.active import Active
 from tilewright.problem import Problem
 from tilewright.problem.product import Product
@@ -37,21 +36,21 @@ def _untuned(p: Problem, gpu: Gpu) -> model.Estimate:
 
 def _from_library(product: Product, problem: Problem, gpu: Gpu, active: Active) -> Choice | None:
     def is_stored(config: Config) -> bool:
-        return all(active.binary(kernel, gpu.arch) for kernel in lower(product, config).kernels)
+        return all(active.library.binary(kernel, gpu.arch) for kernel in lower(product, config).kernels)
 
-    entry = active.find(problem, gpu)
+    entry = active.library.find(problem, gpu)
     if entry is None or entry.problem.epilogue != problem.epilogue:
-        active.note_miss(problem)
+        active.library.note_miss(problem)
     if entry is not None and (not active.strict or is_stored(entry.config)):
         how = "measured" if entry.measured else "predicted"
-        return Choice(entry.config, f"the {how} best for {entry.problem}, from {active.path}")
+        return Choice(entry.config, f"the {how} best for {entry.problem}, from {active.library.path}")
 
-    if not (entries := active.entries_for(gpu)):
-        message = f"{active.path} has nothing for this GPU ({gpu.name}). Run tilewright tune here to add it."
+    if not (entries := active.library.entries_for(gpu)):
+        message = f"{active.library.path} has nothing for this GPU ({gpu.name}). Run tilewright tune here to add it."
         warnings.warn(message, TilewrightWarning, stacklevel=2)
     configs = {entry.config.compiled for entry in entries if why_illegal(entry.config, problem, gpu) is None}
     limit = float("inf") if active.strict else _SUITABLE * _untuned(problem, gpu).time_us
     for candidate in model.rank(problem, gpu, sorted(configs, key=str)):
         if candidate.time_us <= limit and is_stored(candidate.config):
-            return Choice(candidate.config, f"the model's best among the kernels in {active.path}")
+            return Choice(candidate.config, f"the model's best among the kernels in {active.library.path}")
     return None

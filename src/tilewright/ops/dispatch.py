@@ -22,11 +22,17 @@ _NUMBERS = (int, float)
 
 
 class Dispatcher:
-    """Remembers a Call for each combination of array signatures and options. `admit` may refuse a new Request."""
+    """Remembers a Call for each combination of array signatures and options.
 
-    def __init__(self, admit: Callable[[Request], None] | None = None) -> None:
+    `library` says which library to consult, and `admit` may refuse a new Request.
+    """
+
+    def __init__(
+        self, library: Callable[[], Active | None] = current, admit: Callable[[Request], None] | None = None
+    ) -> None:
         self._calls: dict[Any, Call] = {}
-        self._admit = admit
+        self._library, self._admit = library, admit
+        self._last_library: Active | None = None
 
     def run(
         self, a: Any, b: Any, c: Any, alpha: Any, beta: Any, bias: Any, out: Any, options: Any, execute: bool = True
@@ -40,15 +46,19 @@ class Dispatcher:
         values, extras = [a_address, b_address, 0, 0, 0, alpha, 1, 0], _NO_EXTRAS  # by Slot
         if not (c is None and bias is None and out is None and beta is None and type(alpha) in _NUMBERS):
             extras, _also_alive = _read_extras(kind, c, alpha, beta, bias, out, values)
-        library = current()
+        library = self._library()
         key = (kind, operands, extras, options, library)
         try:
             call = self._calls.get(key)
         except TypeError:
-            raise InvalidTypeError(f"these options must be names, types or flags: {Options(*options)}") from None
+            name, value = next(item for item in zip(Options._fields, options, strict=True) if not _hashable(item[1]))
+            hint = ": pass its .config" if hasattr(value, "config") else ""
+            raise InvalidTypeError(f"{name} is a {type(value).__name__}, and not a name or flag{hint}.") from None
         if call is None:
             call = self._prepare(kind, a, b, extras, Options(*options), library)
-            if len(self._calls) >= _REMEMBERED_CALLS:
+            if library is not self._last_library:  # so that a library which is no longer in use can be freed
+                self._calls, self._last_library = {}, library
+            elif len(self._calls) >= _REMEMBERED_CALLS:
                 self._calls = dict(list(self._calls.items())[_REMEMBERED_CALLS // 2 :])
             self._calls[key] = call
         return call.run(values, out) if execute else call
@@ -64,6 +74,14 @@ class Dispatcher:
         if request.gpu is None:
             return CpuCall(request, options, kind, a, "out" not in specs)
         return GpuCall(request, options, kind, a, "out" not in specs, library)
+
+
+def _hashable(value: Any) -> bool:
+    try:
+        hash(value)
+    except TypeError:
+        return False
+    return True
 
 
 def _read_extras(
@@ -95,7 +113,7 @@ def host_number(scalar: Any, name: str) -> float | complex | None:
     if not hasattr(scalar, "shape"):
         raise InvalidTypeError(f"{name} is {scalar!r}, but must be a number or an array of one element.")
     kind = kind_of(scalar, name)
-    spec = kind.spec(kind.read(scalar, name)[0], name)
-    if spec.gpu is None and set(spec.shape) <= {1} and hasattr(scalar, "item"):
+    kind.read(scalar, name)  # which refuses one that needs a gradient
+    if kind.on_host(scalar) and set(scalar.shape) <= {1} and hasattr(scalar, "item"):
         return host_number(scalar.item(), name)
     return None

@@ -1,11 +1,11 @@
 """The GPU path: a Recipe bound to a device."""
 
+import functools
 from typing import Any, NamedTuple
 
 from tilewright.errors import DeviceError, InvalidTypeError, LibraryError
-from tilewright.kernels import Recipe, lower
+from tilewright.kernels import OUTPUT_TYPES, Recipe, lower
 from tilewright.kernels.arguments import STORAGE
-from tilewright.kernels.hopper.space import OUTPUT_TYPES
 from tilewright.library.active import Active
 from tilewright.model import estimate
 from tilewright.ops.choice import choose
@@ -15,7 +15,7 @@ from tilewright.runtime import cache
 from tilewright.runtime.arrays import Kind
 from tilewright.runtime.arrays.kind import Allocator
 from tilewright.runtime.device import Device, Launcher
-from tilewright.runtime.kernel import Launch
+from tilewright.runtime.kernel import Kernel, Launch
 
 _D, _SCRATCH, _ALPHA, _BETA = map(int, (Slot.D, Slot.SCRATCH, Slot.ALPHA, Slot.BETA))
 
@@ -23,6 +23,12 @@ _D, _SCRATCH, _ALPHA, _BETA = map(int, (Slot.D, Slot.SCRATCH, Slot.ALPHA, Slot.B
 class _Bound(NamedTuple):
     launchers: list[Launcher]
     allocate_scratch: Allocator | None
+
+
+@functools.cache
+def _compiled(kernel: Kernel, device: Device) -> bytes:
+    """Each new shape asks again, and the cache on disk may be slow or read-only."""
+    return cache.binary(kernel, device.gpu.arch, device.compiler)
 
 
 class GpuCall:
@@ -91,23 +97,31 @@ class GpuCall:
 
     def _bind(self, overwritten: tuple[str, ...], like: Any) -> _Bound:
         recipe: Recipe = lower(self.request.product, self.config, overwritten)
-        launchers = [_bind_launch(launch, self._device, self._active) for launch in recipe.steps]
+        launchers = [self._bind_launch(launch) for launch in recipe.steps]
         scratch = self._kind.scratch_allocator(like, recipe.scratch_bytes) if recipe.scratch_bytes else None
         return _Bound(launchers, scratch)
 
-
-def _bind_launch(launch: Launch, device: Device, active: Active | None) -> Launcher:
-    """With the library's binary if it has one that loads, and else with the compile cache's."""
-    kernel, arch = launch.kernel, device.gpu.arch
-    trouble = "is not in"
-    if active is not None and (binary := active.binary(kernel, arch)) is not None:
-        try:
-            return device.bind(launch, binary)
-        except DeviceError:
-            trouble = "is too new for this driver in"
-    if active is not None and active.strict:
+    def _bind_launch(self, launch: Launch) -> Launcher:
+        """With the library's binary if it has one that loads, and else with the compile cache's."""
+        kernel, device, active = launch.kernel, self._device, self._active
+        refusal = None
+        if active is not None and (binary := active.library.binary(kernel, device.gpu.arch)) is not None:
+            try:
+                return device.bind(launch, binary)
+            except DeviceError as error:  # built by a compiler that is too new for this driver
+                refusal = error
+        if active is None or not active.strict:
+            return device.bind(launch, _compiled(kernel, device))
+        if refusal is not None:
+            advice = f"Its binary would not load: {refusal} Tune into a new library here"
+        elif self.request.problem in active.library.misses.counts:
+            advice = "Tune library.misses into the library"
+        else:
+            advice = (
+                "The problem is listed, but either its binary is not, which tuning again mends, or this call needs "
+                "another: for a device scalar, a c unlike the output, or an out that overlaps an input. Avoid that"
+            )
         raise LibraryError(
-            f"{kernel.name} {trouble} {active.path}, and strict=True forbids compiling it. "
-            "Tune library.misses into the library, or pass strict=False."
+            f"{active.library.path} cannot serve {self.request.problem} without compiling {kernel.name}, "
+            f"which strict=True forbids. {advice}, or pass strict=False."
         )
-    return device.bind(launch, cache.binary(kernel, arch, device.compiler))

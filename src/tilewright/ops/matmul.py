@@ -5,6 +5,7 @@ from typing import Any
 
 from tilewright.errors import InvalidValueError
 from tilewright.kernels import Config
+from tilewright.library import active
 from tilewright.ops.dispatch import Dispatcher, host_number
 from tilewright.ops.request import Options, Request
 from tilewright.problem import Problem
@@ -72,13 +73,15 @@ class Plan:
 
     def __init__(self, a: Any, b: Any, c: Any, alpha: Any, beta: Any, bias: Any, out: Any, options: Options) -> None:
         self._first: Request | None = None
-        self._dispatcher = Dispatcher(self._admit)
+        library = active.current()  # kept, so that a later tw.use changes nothing here
+        self._dispatcher = Dispatcher(lambda: library, self._admit)
         call = self._dispatcher.run(a, b, c, alpha, beta, bias, out, options, execute=False)
         self._first = call.request
         self._explain: Callable[[], str] = call.explain
         self.config: Config | None = call.config  # None on the CPU
         self.problem: Problem = call.request.problem
         self._options = options._replace(out_dtype=self.problem.out_dtype, config=self.config)
+        self._dispatcher.run(a, b, c, alpha, beta, bias, out, self._options, execute=False)  # as its calls will ask
         self._alpha = host_number(alpha, "alpha")
         self._beta = None if beta is None else host_number(beta, "beta")
         self._arrays = sorted(call.request.product.inputs.keys() - {"a", "b"})

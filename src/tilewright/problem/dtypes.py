@@ -1,5 +1,6 @@
 """Element types. Inside the package a type is its canonical name, such as "bf16"."""
 
+import contextlib
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -37,7 +38,8 @@ def canonical(dtype: Any) -> str:
     """The canonical name of a type given by any usual spelling, or as a NumPy, torch or JAX dtype."""
     text = str(dtype)
     if isinstance(dtype, type | np.dtype):
-        text = np.dtype(dtype).name
+        with contextlib.suppress(TypeError):  # an abstract type, such as np.floating
+            text = np.dtype(dtype).name
     name = _CANONICAL.get(text.strip().lower().removeprefix("torch."))
     if name is None:
         raise unknown("type", text, DTYPES)

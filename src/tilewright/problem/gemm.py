@@ -71,8 +71,6 @@ class Problem:
         epilogue: str | Epilogue | None = None,
     ) -> None:
         dtype = dtypes.canonical(dtype)
-        if not isinstance(layout, str) or layout.lower() not in LAYOUTS:
-            raise unknown("layout", layout, LAYOUTS)
         if precision is not None and precision not in PRECISIONS:
             raise unknown("precision", precision, PRECISIONS)
         if batch_invariant not in (True, False):
@@ -87,7 +85,7 @@ class Problem:
             out_dtype=dtypes.DTYPES[dtype].result if out_dtype is None else dtypes.canonical(out_dtype),
             a_format=a_format,
             b_format=b_format,
-            layout=layout.lower(),
+            layout=canonical_layout(layout),
             precision=precision,
             batch_invariant=bool(batch_invariant),
             epilogue=Epilogue.parse(epilogue),
@@ -150,6 +148,12 @@ class Problem:
     def __str__(self) -> str:
         extras = [f"{name}={value}" for name, value in self.options.items() if name not in ("dtype", "layout")]
         return " ".join([f"{self.m}x{self.n}x{self.k}", self.dtype, self.layout, *extras])
+
+
+def canonical_layout(layout: Any) -> str:
+    if not isinstance(layout, str) or layout.lower() not in LAYOUTS:
+        raise unknown("layout", layout, LAYOUTS)
+    return layout.lower()
 
 
 def describe_layout(layout: str) -> str:

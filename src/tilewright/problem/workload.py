@@ -17,6 +17,8 @@ class Workload:
     """
 
     def __init__(self, problems: Iterable[Problem | tuple[Problem, int]] = ()) -> None:
+        if not isinstance(problems, Iterable):
+            raise InvalidTypeError(f"a workload is made from a list of Problems, but was given {problems!r}.")
         counts: dict[Problem, int] = {}
         for item in problems.counts.items() if isinstance(problems, Workload) else problems:
             problem, count = item if isinstance(item, tuple) and len(item) == 2 else (item, 1)
@@ -41,8 +43,8 @@ class Workload:
     def __getitem__(self, index: int) -> Problem:
         return list(self._counts)[index]
 
-    def __add__(self, other: "Workload") -> "Workload":
-        return Workload([*self._counts.items(), *other._counts.items()])
+    def __add__(self, other: Iterable[Problem | tuple[Problem, int]]) -> "Workload":
+        return Workload([*self._counts.items(), *Workload(other)._counts.items()])
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Workload) and self._counts == other._counts

@@ -11,7 +11,7 @@ from tilewright.library.active import Active
 from tilewright.library.writer import Trial
 from tilewright.ops.choice import choose
 from tilewright.problem import Problem
-from tilewright.problem.product import Product
+from tilewright.problem.product import Product, canonical
 from tilewright.tuning.builder import Builder
 from tilewright.tuning.search import Job
 from tilewright.tuning.site import Site
@@ -33,11 +33,11 @@ class Result(NamedTuple):
         return self.problem.to_dict() | {"config": str(self.config), **values}
 
 
-def bench(problems: Sequence[Problem], site: Site, library: Active | None = None) -> Iterator[Result]:
+def bench(problems: Sequence[Problem], site: Site, active: Active | None = None) -> Iterator[Result]:
     if site.opener is None or site.compiler is None:
         raise DeviceError("bench needs a GPU and NVRTC. `tilewright doctor` says what is missing.")
-    gpu = site.gpu
-    configs = {p: choose(Product.of(p), p, None, gpu, library).config for p in problems}
+    gpu, library = site.gpu, active.library if active else None
+    configs = {p: choose(Product.of(p), canonical(p), None, gpu, active).config for p in problems}
     kernels = {p: [*lower(Product.of(p), configs[p]).kernels, *check.kernels(p)] for p in problems}
     stored = {k: binary for p in problems for k in kernels[p] if library and (binary := library.binary(k, gpu.arch))}
     with Builder(site.compiler, gpu.arch) as builder, Supervisor(site.opener) as supervisor:

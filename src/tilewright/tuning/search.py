@@ -5,8 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from tilewright.kernels import Config
-from tilewright.kernels.hopper.space import launch_variants
+from tilewright.kernels import Config, launch_variants
 from tilewright.library.writer import Trial
 from tilewright.problem import Problem
 from tilewright.runtime import cache
@@ -31,6 +30,7 @@ class Job:
     cublas: bool = True
     rounds: int = 9  # of the race whose times are reported
     turn_us: float = 2000  # about how long each turn in that race lasts
+    wary: bool = False  # race each config alone first, to find one that fails only after many launches
     barred: frozenset[Config] = frozenset()  # known to fail
 
 
@@ -55,6 +55,8 @@ def measure(job: Job, device: Device, timer: Timer, tell: Callable[[Trying | Tri
         if config in job.barred:
             return False
         tell(Trying(config))
+        if job.wary:
+            heat([config], rounds=2 * job.rounds)
         fault = stand.fault(config)
         tell(Trying(None))
         if fault:

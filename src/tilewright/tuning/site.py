@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from tilewright.errors import CompileError, TilewrightWarning, UnsupportedError
 from tilewright.hardware import Gpu
-from tilewright.kernels.hopper.space import why_unsupported
+from tilewright.kernels import why_unsupported
 from tilewright.problem import Problem, Workload
 from tilewright.runtime.cuda.driver import driver_version
 from tilewright.runtime.device import Compiler

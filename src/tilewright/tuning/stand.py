@@ -85,7 +85,8 @@ class Stand:
             if scratch_bytes:
                 self._device.fill(scratch, scratch_bytes, check.POISON, self._stream)
         self._device.fill(self._expected, check.FAULTS_BYTES, 0, self._stream)
-        run(0)
+        for _ in range(2):  # the second overlaps the first, where the config allows that
+            run(0)
         self._launch(check.compare(d, _GUARD_BYTES, size))
         wrong, stray = struct.unpack("<2Q", self._device.read(self._expected, check.FAULTS_BYTES, self._stream))
         if wrong or stray:

@@ -17,8 +17,8 @@ from tilewright.library.writer import Trial
 from tilewright.tuning.search import Job, Outcome, Trying
 
 CUDA = "tilewright.runtime.cuda.device:device"
-HANG_SECONDS = 10.0  # a candidate that runs this much longer than a hundred times its predicted time has hung
-_PATIENCE_SECONDS = 300.0  # for everything else: starting, the reference and the races
+HANG_SECONDS = 10.0  # a candidate that overruns by this much has hung. A race gets six times as long
+_PATIENCE_SECONDS = 300.0  # for starting, and for the reference
 
 
 class Supervisor:
@@ -46,23 +46,26 @@ class Supervisor:
             job = replace(job, barred=job.barred | {trial.config})
             on_failure(trial)
 
+        slack = 1e-6 * job.predicted_us * 30 * (len(job.configs) + 30)  # more than the launches of any one race
         while True:
             self._worker = worker = self._worker or _Worker(self._command)
             worker.send(job)
-            suspect, message = None, worker.receive(_PATIENCE_SECONDS + 1e-3 * job.predicted_us)
+            suspect, message = None, worker.receive(_PATIENCE_SECONDS + slack)
             while isinstance(message, Trying | Trial):
                 if isinstance(message, Trying):
                     suspect = message.config
                 else:
                     failed(message)
-                seconds = HANG_SECONDS if suspect else _PATIENCE_SECONDS + 1e-3 * job.predicted_us
-                message = worker.receive(seconds + 1e-4 * job.predicted_us)
+                message = worker.receive(HANG_SECONDS * (1 if suspect else 6) + slack)
             if isinstance(message, Outcome):
                 return message
             self.stop()
-            if suspect is None:
+            if suspect is not None:
+                failed(Trial(suspect, failure=str(message)))
+            elif job.wary:
                 return str(message)
-            failed(Trial(suspect, failure=str(message)))
+            else:
+                job = replace(job, wary=True)
 
 
 class _Worker:

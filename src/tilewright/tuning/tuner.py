@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tilewright import model
-from tilewright.errors import CompileError, InvalidValueError, TilewrightWarning
+from tilewright.errors import CompileError, InvalidTypeError, InvalidValueError, TilewrightWarning
 from tilewright.hardware import Gpu
 from tilewright.kernels import Config, check, lower
 from tilewright.library import Entry, Library, file
@@ -61,6 +61,8 @@ def tune(
     >>> library = tune(["16x4096x4096", "2048x4096x4096"], "model.twlib")  # doctest: +SKIP
     """
     problems = workload if isinstance(workload, Workload) else read_workload(workload)
+    if progress is not None and not callable(progress):
+        raise InvalidTypeError(f"progress is {progress!r}, but must be a function, such as print.")
     top, seconds = whole_number("top", top, least=1), _seconds(budget)
     return Tuner(Site.find(gpu), file.as_path(path), top, cublas).run(problems, seconds, progress)
 
@@ -205,7 +207,7 @@ def _seconds(budget: float | str | None) -> float | None:
         return None
     match = re.fullmatch(r"(\d+(?:\.\d*)?(?:e-?\d+)?) ?([smh]?)", str(budget).strip().lower())
     if match is None or not float(match[1]):
-        raise InvalidValueError(f"budget is {budget!r}, but must be a time above zero, such as 90s, 10m or 2h.")
+        raise InvalidValueError(f"budget is {budget!r}, but must be one positive time, such as 90s, 10m or 2h.")
     return float(match[1]) * {"": 1, "s": 1, "m": 60, "h": 3600}[match[2]]
 
 

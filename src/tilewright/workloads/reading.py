@@ -6,16 +6,20 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from tilewright.errors import TilewrightError, WorkloadError, unknown
+from tilewright.errors import TilewrightError, WorkloadError
 from tilewright.problem import dtypes
-from tilewright.problem.gemm import LAYOUTS, whole_number
+from tilewright.problem.gemm import canonical_layout, whole_number
 
 
 class Reading:
     """Readers `take` the options that they apply, so that an option which none applied cannot pass unremarked."""
 
     def __init__(self, *, tokens: Any, dtype: Any, layout: Any) -> None:
-        parsers = {"tokens": (tokens, _tokens), "dtype": (dtype, dtypes.canonical), "layout": (layout, _layout)}
+        parsers = {
+            "tokens": (tokens, _tokens),
+            "dtype": (dtype, dtypes.canonical),
+            "layout": (layout, canonical_layout),
+        }
         self._options = {name: parse(value) for name, (value, parse) in parsers.items() if value is not None}
         self._unused = set(self._options)
         self._notices: dict[str, None] = {}  # an ordered set
@@ -63,9 +67,3 @@ def _tokens(tokens: Any) -> tuple[int, ...]:
             "such as 4096 or 1,16,512."
         )
     return tuple(whole_number("--tokens", value, least=1) for value in values)
-
-
-def _layout(layout: Any) -> str:
-    if not isinstance(layout, str) or layout.lower() not in LAYOUTS:
-        raise unknown("layout", layout, LAYOUTS)
-    return layout.lower()

@@ -71,6 +71,7 @@ TW_DEVICE void consume(const Params& p, Consumer self) {
       expression.apply(fragment, work);
       store.put(fragment, work);
     });
+    if constexpr (!Reduction::REPEATS) break;
   }
   store.finish();
 }

@@ -5,6 +5,8 @@
 
 // The block did all of K, so its sums are final.
 struct NoReduction {
+  static constexpr bool REPEATS = true;
+
   // A short epilogue is unrolled. A long one is emitted once, in a loop: unrolled, it would take seconds to compile,
   // and spill the values that its copies have in common. The loop must copy each fragment, so they are kept narrow.
   static constexpr bool LOOP = ACTIVATED || (!TMA_STORE && SLABS * TILE_COLS > 128);
@@ -40,8 +42,8 @@ struct NoReduction {
 
 // SPLIT_K blocks of a cluster each did a share of K. The tile is cut into 16 x 8 pieces, and each block owns a run of
 // them. All send their FP32 sums to the owners, which add them in the order of the shares: the same on every run.
-// The inbox lies over the ring's stages, so a block can do only one tile.
 struct ClusterReduction {
+  static constexpr bool REPEATS = false;  // the inbox lies over the ring's stages, so a block can do only one tile
   static constexpr int ROW_PIECES = TILE_COLS / 8, PIECES = TILE_ROWS / 16 * ROW_PIECES, PIECE_BYTES = 16 * 8 * 4;
   static constexpr int RUN = ceil_div(PIECES, SPLIT_K);
   static_assert(SPLIT_K == 1 || SPLIT_K * RUN * PIECE_BYTES <= STAGES * STAGE_BYTES, "the inbox must fit in the stages");

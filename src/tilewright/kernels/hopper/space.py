@@ -52,7 +52,7 @@ def why_illegal(config: HopperConfig, problem: Problem, gpu: Gpu | Traits) -> st
     """The first rule that the config breaks for this problem, or None."""
     if problem.batch_invariant and config.split_k != (split := invariant_split(problem.n, problem.k)):
         return f"split_k is {config.split_k}, but batch_invariant fixes it at {split} for this n and k"
-    return next(_broken_rules(config, problem.layout, gpu.shared_bytes), None)
+    return next(_broken_rules(config, gpu.shared_bytes), None)
 
 
 def require_supported(problem: Problem, gpu: Gpu) -> None:
@@ -66,8 +66,16 @@ def require_legal(config: HopperConfig, problem: Problem, gpu: Gpu | Traits) -> 
     return config
 
 
-def is_legal(config: HopperConfig, layout: str, shared_limit: int) -> bool:
-    return next(_broken_rules(config, layout, shared_limit), None) is None
+def suits(config: HopperConfig, layout: str, shared_limit: int) -> bool:
+    """Whether the config is legal, and reads this layout with no copy."""
+    return next(_broken_rules(config, shared_limit), None) is None and must_turn(config, layout) is None
+
+
+def must_turn(config: HopperConfig, layout: str) -> str | None:
+    """The operand, if any, that must be copied to make K contiguous: no swizzle has strips of 8 columns."""
+    if config.tile_cols % 16 and not k_major(config, layout)[1]:
+        return "a" if config.swap else "b"
+    return None
 
 
 def k_major(config: HopperConfig, layout: str) -> tuple[bool, bool]:
@@ -76,7 +84,7 @@ def k_major(config: HopperConfig, layout: str) -> tuple[bool, bool]:
     return (b, a) if config.swap else (a, b)
 
 
-def _broken_rules(c: HopperConfig, layout: str, shared_limit: int) -> Iterator[str]:
+def _broken_rules(c: HopperConfig, shared_limit: int) -> Iterator[str]:
     if c.consumers not in MAX_ACCUMULATORS or (c.pingpong and c.consumers != 2):
         yield f"it has {c.consumers} consumers, but there may be 1 to 3, and ping-pong needs 2"
     if c.tile_rows % (step := 64 * c.consumers // c.teams) or not 0 < c.tile_rows <= 256:
@@ -93,8 +101,6 @@ def _broken_rules(c: HopperConfig, layout: str, shared_limit: int) -> Iterator[s
         yield f"a cluster's sides must be 1, 2 or 4, and with the split it may have 1 to {MAX_CLUSTER} blocks"
     if c.tile_cols % (8 * c.cluster_rows):
         yield f"{c.cluster_rows} blocks cannot each load a multiple of 8 of the tile's {c.tile_cols} columns"
-    if c.tile_cols % 16 and not k_major(c, layout)[1]:
-        yield f"the tile has {c.tile_cols} columns, but in layout {layout} it needs a multiple of 16"
     if c.tile_cols % 16 and not (c.direct or c.swap):
         yield f"the tile has {c.tile_cols} columns, but a TMA store needs a multiple of 16: store directly"
     if c.split_k > 1 and (c.pingpong or not c.direct):
@@ -119,7 +125,7 @@ def launch_variants(config: HopperConfig, problem: Problem) -> list[HopperConfig
 @functools.cache
 def space(layout: str, shared_limit: int) -> tuple[HopperConfig, ...]:
     """Every legal config that the tuner considers, with the launch's arguments at their defaults."""
-    return tuple(c for c in _candidates(shared_limit) if is_legal(c, layout, shared_limit))
+    return tuple(c for c in _candidates(shared_limit) if suits(c, layout, shared_limit))
 
 
 @functools.cache

@@ -52,8 +52,8 @@ class Work(NamedTuple):
     dram_bytes: Column
     staged: Column  # 1 where the output goes through TMA
     tile_outputs: Column  # elements of one tile that lie inside D
-    repacked_bytes: float  # read and written before the GEMM starts
-    repacks: int
+    repacked_bytes: Column  # read and written before the GEMM starts
+    repacks: Column
 
 
 def count(problem: Problem, t: Table, gpu: Gpu) -> Work:
@@ -73,15 +73,17 @@ def count(problem: Problem, t: Table, gpu: Gpu) -> Work:
     x_rows, y_rows = rows / down, cols / across
     a_odds, b_odds = _straddling_odds(problem)
     a_strips, b_strips = problem.layout[0] == "t", problem.layout[1] == "n"
-    narrow = np.where(np.where(swap, a_strips, b_strips), 64 / t["col_unit"], 1)
+    y_strips = np.where(swap, a_strips, b_strips)
+    turned = y_strips & (t["col_unit"] < 16)
+    narrow = np.where(y_strips & ~turned, 64 / t["col_unit"], 1)
     x_requests = x_rows / np.minimum(t["cluster_cols"], across)
     y_requests = y_rows * narrow / np.minimum(t["cluster_rows"], down)
     straddles = x_requests * np.where(swap, b_odds, a_odds) + y_requests / narrow * np.where(swap, a_odds, b_odds)
 
     sms = np.minimum(cells, places) * t["cluster"]
     a, b, d = problem.operands
-    sizes = (problem.m * problem.k, problem.k * problem.n)
-    repacked = [4.0 * problem.batch * n for x, n in zip((a, b), sizes, strict=True) if x.alignment < FULL_ALIGNMENT]
+    copies_a = (a.alignment < FULL_ALIGNMENT) | (turned & swap)
+    copies_b = (b.alignment < FULL_ALIGNMENT) | (turned & ~swap)
     can_stage = dtypes.itemsize(d.dtype) == 2 and d.alignment == FULL_ALIGNMENT and problem.n % 8 == 0
     return Work(
         rounds=np.stack([full_waves * t["blocks_per_sm"], np.ceil(last / places)]),
@@ -99,9 +101,14 @@ def count(problem: Problem, t: Table, gpu: Gpu) -> Work:
         dram_bytes=_dram_bytes(problem, t, gpu, rows, cols, sms / split),
         staged=(1 - t["direct"]) * can_stage,
         tile_outputs=x_rows * y_rows,
-        repacked_bytes=sum(repacked),
-        repacks=len(repacked),
+        repacked_bytes=4.0 * problem.batch * problem.k * (copies_a * problem.m + copies_b * problem.n),
+        repacks=copies_a.astype(float) + copies_b,
     )
+
+
+def resident_clusters(config: HopperConfig, gpu: Gpu) -> int:
+    """How many the GPU holds at once, at least. Where there is a driver, it is asked instead."""
+    return int(_cluster_places(np.array(config.cluster), gpu)) * config.blocks_per_sm
 
 
 def _cluster_places(cluster: Column, gpu: Gpu) -> Column:

@@ -23,7 +23,7 @@ class CupyKind(Kind):
         _, strides, dtype, *_ = signature
         if any(stride % dtype.itemsize for stride in strides):
             raise InvalidValueError(f"{name} has byte strides {strides}, which are not whole elements: pass a copy.")
-        return byte_strided_spec(signature)
+        return byte_strided_spec(signature, name)
 
     def allocator(self, like: Any, shape: tuple[int, ...], dtype: str) -> Allocator:
         gpu, element = like.data.device_id, dtypes.to_numpy(dtype)

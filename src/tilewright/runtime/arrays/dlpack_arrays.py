@@ -35,7 +35,7 @@ class DlpackKind(Kind):
         spec, address, writeable = dlpack.parse(capsule, name)
         if name == "out" and not writeable:
             raise InvalidValueError("out is read-only, but must be writeable.")
-        return (spec, type(array)), address, capsule
+        return (spec, type(array), array.__dlpack_device__()), address, capsule
 
     def spec(self, signature: Any, name: str) -> arrays.Spec:
         return arrays.Spec(*signature[0])
@@ -53,7 +53,7 @@ class DlpackKind(Kind):
 
         def allocate() -> tuple[Any, int]:
             array = empty()
-            (spec, _), address, _ = self.read(array, "the result")
+            (spec, *_), address, _ = self.read(array, "the result")
             walked = zip(shape, spec.strides, wanted.strides, strict=True)
             if spec.dtype != dtype or (wanted.size and any(size > 1 and got != want for size, got, want in walked)):
                 raise UnsupportedError(

@@ -4,7 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from tilewright.errors import InvalidTypeError
+from tilewright.errors import InvalidTypeError, InvalidValueError
+from tilewright.problem import dtypes
 from tilewright.runtime.cuda.device import device
 from tilewright.runtime.device import Device
 
@@ -18,6 +19,13 @@ class Spec(NamedTuple):
     dtype: str
     gpu: int | None  # the GPU's index, or None for the host's memory
     misalignment: int  # the address, modulo 16
+
+
+def element_type(dtype: Any, name: str) -> str:
+    try:
+        return dtypes.canonical(dtype)
+    except InvalidValueError:
+        raise InvalidTypeError(f"{name} is {dtype}, but must be one of: {', '.join(dtypes.DTYPES)}.") from None
 
 
 class Kind(ABC):
@@ -40,6 +48,9 @@ class Kind(ABC):
         """Runs once for each new signature, so it is the place for checks that can wait."""
         return Spec(*signature)
 
+    def on_host(self, array: Any) -> bool:
+        return self.spec(self.read(array, "a scalar")[0], "a scalar").gpu is None
+
     @abstractmethod
     def allocator(self, like: Any, shape: tuple[int, ...], dtype: str) -> Allocator:
         """For results on the device of `like`, to which it keeps no reference."""
@@ -60,6 +71,8 @@ class Kind(ABC):
         return result
 
     def foreign(self, array: Any, name: str) -> InvalidTypeError:
+        if not hasattr(array, "shape") and not hasattr(array, "__dlpack__"):
+            return InvalidTypeError(f"{name} is a {type(array).__name__}, but must be a {self.name}, as a is.")
         return InvalidTypeError(
             f"{name} is a {type(array).__module__}.{type(array).__name__}, but a is a {self.name}. All the arrays of "
             "a call must come from one library, which orders their streams: convert with its from_dlpack or asarray."

@@ -6,14 +6,14 @@ import numpy as np
 
 from tilewright.errors import InvalidTypeError, InvalidValueError
 from tilewright.problem import dtypes
-from tilewright.runtime.arrays.kind import Allocator, Kind, Spec
+from tilewright.runtime.arrays.kind import Allocator, Kind, Spec, element_type
 
 
-def byte_strided_spec(signature: Any) -> Spec:
+def byte_strided_spec(signature: Any, name: str) -> Spec:
     """For libraries that share NumPy's dtypes and count strides in bytes."""
     shape, strides, dtype, gpu, misalignment = signature
-    name = dtypes.canonical(dtype)
-    return Spec(shape, tuple(stride // dtype.itemsize for stride in strides), name, gpu, misalignment)
+    element = element_type(dtype, name)
+    return Spec(shape, tuple(stride // dtype.itemsize for stride in strides), element, gpu, misalignment)
 
 
 class NumpyKind(Kind):
@@ -32,7 +32,7 @@ class NumpyKind(Kind):
         return (array.shape, array.strides, array.dtype, None, 0), array.ctypes.data, array
 
     def spec(self, signature: Any, name: str) -> Spec:
-        return byte_strided_spec(signature)
+        return byte_strided_spec(signature, name)
 
     def allocator(self, like: Any, shape: tuple[int, ...], dtype: str) -> Allocator:
         element = dtypes.to_numpy(dtype)

@@ -8,13 +8,14 @@ from torch.autograd import forward_ad
 from tilewright.errors import InvalidTypeError, UnsupportedError
 from tilewright.problem import dtypes
 from tilewright.problem.view import Slot, View
-from tilewright.runtime.arrays.kind import Allocator, Kind, Spec
+from tilewright.runtime.arrays.kind import Allocator, Kind, Spec, element_type
 
 # Private, but the code that torch's own compiler writes relies on them, and their public forms cost microseconds.
 _raw_stream: Any = getattr(torch._C, "_cuda_getCurrentRawStream", None)
 _current_gpu: Any = getattr(torch._C, "_cuda_getDevice", None)
 _empty_on_current_gpu = getattr(torch._C._dynamo.guards, "_empty_strided_cuda", None)
 _autocasting = torch._C._is_any_autocast_enabled
+_dispatch_modes = torch._C._len_torch_dispatch_stack
 _Tensor = torch.Tensor
 
 
@@ -24,7 +25,7 @@ class TorchKind(Kind):
     def read(self, array: Any, name: str) -> tuple[Any, int, Any]:
         if not isinstance(array, _Tensor):
             raise self.foreign(array, name)
-        if (array.requires_grad and torch.is_grad_enabled()) or forward_ad._current_level >= 0 or _autocasting():
+        if (array.requires_grad and torch.is_grad_enabled()) or _in_special_mode():
             _refuse_lost_effects(array, name)
         dtype = array.dtype
         if array.is_neg() or (dtype.is_complex and array.is_conj()):
@@ -45,7 +46,7 @@ class TorchKind(Kind):
             and a.is_cuda
             and b.is_cuda
             and not ((a.requires_grad or b.requires_grad) and torch.is_grad_enabled())
-            and not (forward_ad._current_level >= 0 or _autocasting() or dtype.is_complex or a.is_neg() or b.is_neg())
+            and not (_in_special_mode() or dtype.is_complex or a.is_neg() or b.is_neg())
         ):
             try:
                 x, y = a.data_ptr(), b.data_ptr()
@@ -65,7 +66,10 @@ class TorchKind(Kind):
         if null and all(shape):
             raise _no_memory(name)
         gpu = device.index if device.type == "cuda" else None
-        return Spec(tuple(shape), strides, dtypes.canonical(dtype), gpu, misalignment)
+        return Spec(tuple(shape), strides, element_type(dtype, name), gpu, misalignment)
+
+    def on_host(self, array: Any) -> bool:
+        return bool(array.is_cpu)
 
     def allocator(self, like: Any, shape: tuple[int, ...], dtype: str) -> Allocator:
         element = getattr(torch, dtypes.DTYPES[dtype].array_name)
@@ -90,7 +94,14 @@ class TorchKind(Kind):
         return result
 
 
+def _in_special_mode() -> Any:
+    return forward_ad._current_level >= 0 or _autocasting() or _dispatch_modes()
+
+
 def _refuse_lost_effects(tensor: Any, name: str) -> None:
+    keys = torch._C._TorchDispatchModeKey
+    if any(torch._C._get_dispatch_mode(key) is not None for key in (keys.PROXY, keys.FAKE, keys.FUNCTIONAL)):
+        raise UnsupportedError("torch is tracing, as in make_fx, and cannot see this product: call it eagerly.")
     if (tensor.requires_grad and torch.is_grad_enabled()) or forward_ad.unpack_dual(tensor).tangent is not None:
         raise UnsupportedError(
             f"{name} needs a gradient, but this product has no autograd. "
