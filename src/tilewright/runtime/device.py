@@ -1,6 +1,6 @@
 """The Device interface: all that plans and the tuner need from something that runs kernels."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Protocol
 
 from tilewright.hardware import Gpu
@@ -33,7 +33,7 @@ class Timer(Protocol):
     def clear(self) -> None: ...
 
 
-class Device(Protocol):
+class Device(Hashable, Protocol):
     gpu: Gpu
     compiler: Compiler
     driver_version: str

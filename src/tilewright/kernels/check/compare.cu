@@ -24,7 +24,8 @@ TW_KERNEL(THREADS, 1) KERNEL_NAME(TW_PARAMS(Params) p) {
     if (row < p.rows && col < p.cols) {
       const Vector<float, 2> expected = ptx::load_global(p.expected + row * p.cols + col);
       const float value = expected.at[0], slack = expected.at[1];
-      wrong += !(fabsf(widen(ptx::load_global(p.data + i)) - value) <= slack + RELATIVE * (fabsf(value) + slack) + ABSOLUTE);
+      wrong +=
+          !(fabsf(widen(ptx::load_global(p.data + i)) - value) <= slack + RELATIVE * (fabsf(value) + slack) + ABSOLUTE);
     } else {
       stray += ptx::load_global((const Bits*)p.data + i) != (Bits)~0u;
     }

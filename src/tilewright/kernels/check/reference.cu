@@ -56,7 +56,8 @@ TW_KERNEL(THREADS, 2) KERNEL_NAME(TW_PARAMS(Params) p) {
   const int down = ptx::thread_index() / SPREAD, across = ptx::thread_index() % SPREAD;
   const i64 grid_rows = ceil_div<i64>(p.m, SIDE), grid_cols = ceil_div<i64>(p.n, SIDE);
   for (i64 tile = ptx::block_index(); tile < p.batch * grid_rows * grid_cols; tile += ptx::block_count()) {
-    const i64 matrix = tile / (grid_rows * grid_cols), top = tile / grid_cols % grid_rows * SIDE, left = tile % grid_cols * SIDE;
+    const i64 matrix = tile / (grid_rows * grid_cols), top = tile / grid_cols % grid_rows * SIDE,
+              left = tile % grid_cols * SIDE;
     double sums[EACH * EACH] = {}, magnitudes[EACH * EACH] = {};
     for (i64 k = 0; k < p.k; k += DEPTH) {
       load_panel(0, p.a, matrix, top, p.m, k, p.k);
@@ -74,7 +75,9 @@ TW_KERNEL(THREADS, 2) KERNEL_NAME(TW_PARAMS(Params) p) {
     }
 #pragma unroll
     for (int i = 0; i < EACH * EACH; ++i)
-      if (const i64 row = top + down + i / EACH * SPREAD, col = left + across + i % EACH * SPREAD; row < p.m && col < p.n)
-        ptx::store_global(p.expected + (matrix * p.m + row) * p.n + col, finish(p, matrix, row, col, sums[i], magnitudes[i]));
+      if (const i64 row = top + down + i / EACH * SPREAD, col = left + across + i % EACH * SPREAD;
+          row < p.m && col < p.n)
+        ptx::store_global(p.expected + (matrix * p.m + row) * p.n + col,
+                          finish(p, matrix, row, col, sums[i], magnitudes[i]));
   }
 }

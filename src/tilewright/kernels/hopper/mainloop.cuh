@@ -74,12 +74,14 @@ struct Loader {
     if constexpr (CLUSTER_ROWS > 1)
       for (int row = 0; row < CLUSTER_ROWS; ++row) same_col |= 1 << Place::rank(row, place.col, place.share);
 
-    XTile::boxes(x, work.row, work.rows, block * TILE_K, place.col, [&](u32 offset, const TensorMap* map, int col, int row) {
-      copy(offset, map, {col, row, work.inner * x.inner_step, work.outer * x.outer_step}, same_row);
-    });
-    YTile::boxes(y, work.col, work.cols, block * TILE_K, place.row, [&](u32 offset, const TensorMap* map, int col, int row) {
-      copy(X_BYTES + offset, map, {col, row, work.inner * y.inner_step, work.outer * y.outer_step}, same_col);
-    });
+    XTile::boxes(x, work.row, work.rows, block * TILE_K, place.col,
+                 [&](u32 offset, const TensorMap* map, int col, int row) {
+                   copy(offset, map, {col, row, work.inner * x.inner_step, work.outer * x.outer_step}, same_row);
+                 });
+    YTile::boxes(
+        y, work.col, work.cols, block * TILE_K, place.row, [&](u32 offset, const TensorMap* map, int col, int row) {
+          copy(X_BYTES + offset, map, {col, row, work.inner * y.inner_step, work.outer * y.outer_step}, same_col);
+        });
   }
 };
 
@@ -103,8 +105,8 @@ struct Multiplier {
       for (int step = 0; step < TILE_K / 16; ++step)
 #pragma unroll
         for (int slab = 0; slab < SLABS; ++slab)
-          ptx::wgmma(sums[slab], x + (slab * XTile::SLAB_STEP + step * XTile::K_STEP) / 16, y + step * YTile::K_STEP / 16,
-                     block > work.k_begin || step > 0);
+          ptx::wgmma(sums[slab], x + (slab * XTile::SLAB_STEP + step * XTile::K_STEP) / 16,
+                     y + step * YTile::K_STEP / 16, block > work.k_begin || step > 0);
       ptx::wgmma_commit();
       ptx::wgmma_wait<1>();
       if (block > work.k_begin) release(held);

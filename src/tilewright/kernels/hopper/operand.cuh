@@ -27,7 +27,8 @@ template <int ROWS, int PARTS> struct KMajorTile {
   TW_DEVICE static int bytes(int rows) { return rows * 128; }
 
   // Calls copy(offset, map, contiguous coordinate, other coordinate) for each box of one part.
-  template <class Copy> TW_DEVICE static void boxes(const OperandParams& p, int origin, int rows, int k, int part, Copy copy) {
+  template <class Copy>
+  TW_DEVICE static void boxes(const OperandParams& p, int origin, int rows, int k, int part, Copy copy) {
     const int first = part * PART_ROWS;
     const bool at_edge = first + PART_ROWS > rows && origin + first > 0;  // a matrix of one part has only `map`
     if (first < rows) copy(first * 128, at_edge ? &p.edge_map : &p.map, k, origin + first);
@@ -42,7 +43,8 @@ template <int ROWS, int PARTS, int WIDTH> struct RowMajorTile {
   TW_DEVICE static u64 describe(u32 address) { return descriptor(address, LINE, STRIP_BYTES, 8 * LINE); }
   TW_DEVICE static int bytes(int rows) { return ceil_div(rows, WIDTH) * STRIP_BYTES; }
 
-  template <class Copy> TW_DEVICE static void boxes(const OperandParams& p, int origin, int rows, int k, int part, Copy copy) {
+  template <class Copy>
+  TW_DEVICE static void boxes(const OperandParams& p, int origin, int rows, int k, int part, Copy copy) {
 #pragma unroll
     for (int strip = 0; strip < ROWS / WIDTH; ++strip)
       if (strip * WIDTH < rows)

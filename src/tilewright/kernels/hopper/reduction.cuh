@@ -11,7 +11,8 @@ struct NoReduction {
   // and spill the values that its copies have in common. The loop must copy each fragment, so they are kept narrow.
   static constexpr bool LOOP = ACTIVATED || (!TMA_STORE && SLABS * TILE_COLS > 128);
   static constexpr int WIDEST = (LOOP || FUSED) && SLABS * TILE_COLS > 256 ? 16 : 32;
-  static constexpr int COLS = COL_UNIT < WIDEST ? COL_UNIT : WIDEST, PER_SLAB = TILE_COLS / COLS, COUNT = SLABS * PER_SLAB;
+  static constexpr int COLS = COL_UNIT < WIDEST ? COL_UNIT : WIDEST, PER_SLAB = TILE_COLS / COLS,
+                       COUNT = SLABS * PER_SLAB;
 
   TW_DEVICE static void init() {}
   TW_DEVICE static void stand_by() {}
@@ -46,7 +47,8 @@ struct ClusterReduction {
   static constexpr bool REPEATS = false;  // the inbox lies over the ring's stages, so a block can do only one tile
   static constexpr int ROW_PIECES = TILE_COLS / 8, PIECES = TILE_ROWS / 16 * ROW_PIECES, PIECE_BYTES = 16 * 8 * 4;
   static constexpr int RUN = ceil_div(PIECES, SPLIT_K);
-  static_assert(SPLIT_K == 1 || SPLIT_K * RUN * PIECE_BYTES <= STAGES * STAGE_BYTES, "the inbox must fit in the stages");
+  static_assert(SPLIT_K == 1 || SPLIT_K * RUN * PIECE_BYTES <= STAGES * STAGE_BYTES,
+                "the inbox must fit in the stages");
 
   TW_DEVICE static u32 barrier() { return ptx::shared_base() + INBOX_BARRIER_AT; }
   TW_DEVICE static u32 inbox(int share, int slot, int lane) {

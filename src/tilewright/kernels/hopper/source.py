@@ -43,7 +43,6 @@ class Variant(NamedTuple):
 def kernel(config: HopperConfig, variant: Variant) -> Kernel:
     x_k_major, y_k_major = k_major(config, variant.layout)
     constants: dict[str, int | bool | str] = {
-        "Input": variant.dtype,
         "Output": variant.out_dtype,
         "CType": variant.c_dtype or "void",
         "X_K_MAJOR": x_k_major,

@@ -112,7 +112,8 @@ template <class C, bool ACTIVATED, int WIDTH, bool TRANSPOSED, int THREADS> stru
     ptx::barrier_sync(team.barrier, THREADS);  // the previous tile's bias is no longer in use
 #pragma unroll
     for (int i = 0; i < BIAS_PER_THREAD; ++i)
-      if (const int index = team.thread + i * THREADS; index < WIDTH) ptx::store_shared(team.scratch + 4 * index, bias[i]);
+      if (const int index = team.thread + i * THREADS; index < WIDTH)
+        ptx::store_shared(team.scratch + 4 * index, bias[i]);
     ptx::barrier_sync(team.barrier, THREADS);
   }
 

@@ -28,15 +28,23 @@ TW_DEVICE bool elect() {
 
 TW_DEVICE void sync_warp() { __syncwarp(); }
 TW_DEVICE void sync_block() { __syncthreads(); }
-TW_DEVICE void barrier_sync(int id, int threads) { asm volatile("bar.sync %0, %1;" ::"r"(id), "r"(threads) : "memory"); }
+TW_DEVICE void barrier_sync(int id, int threads) {
+  asm volatile("bar.sync %0, %1;" ::"r"(id), "r"(threads) : "memory");
+}
 TW_DEVICE void barrier_arrive(int id, int threads) {
   asm volatile("bar.arrive %0, %1;" ::"r"(id), "r"(threads) : "memory");
 }
 // A meeting of all the cluster's threads. It publishes no ordinary writes, only what mbarrier_init_fence covers.
 TW_DEVICE void sync_cluster() { asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory"); }
 
-template <int COUNT> TW_DEVICE void shrink_registers() { asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(COUNT)); }
-template <int COUNT> TW_DEVICE void grow_registers() { asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(COUNT)); }
+template <int COUNT>
+TW_DEVICE void shrink_registers() {
+  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(COUNT));
+}
+template <int COUNT>
+TW_DEVICE void grow_registers() {
+  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(COUNT));
+}
 
 // ---- Dependent launch
 
@@ -81,7 +89,8 @@ TW_DEVICE void store_matrices_transposed(u32 address, u32 a, u32 b, u32 c, u32 d
                ::"r"(address), "r"(a), "r"(b), "r"(c), "r"(d) : "memory");
 }
 TW_DEVICE void store_matrices_transposed(u32 address, u32 a, u32 b) {
-  asm volatile("stmatrix.sync.aligned.m8n8.x2.trans.shared.b16 [%0], {%1, %2};" ::"r"(address), "r"(a), "r"(b) : "memory");
+  asm volatile("stmatrix.sync.aligned.m8n8.x2.trans.shared.b16 [%0], {%1, %2};" ::"r"(address), "r"(a), "r"(b)
+               : "memory");
 }
 
 // ---- mbarriers
@@ -113,7 +122,9 @@ TW_DEVICE void mbarrier_wait_for_peers(u32 barrier, u32 parity) {
 
 // ---- TMA, on four-dimensional tensors
 
-TW_DEVICE void tma_prefetch_map(const TensorMap* map) { asm volatile("prefetch.tensormap [%0];" ::"l"(map) : "memory"); }
+TW_DEVICE void tma_prefetch_map(const TensorMap* map) {
+  asm volatile("prefetch.tensormap [%0];" ::"l"(map) : "memory");
+}
 TW_DEVICE void tma_prefetch(const TensorMap* map, Coordinates at) {
   asm volatile("cp.async.bulk.prefetch.tensor.4d.L2.global [%0, {%1, %2, %3, %4}];"
                ::"l"(map), "r"(at.col), "r"(at.row), "r"(at.inner), "r"(at.outer) : "memory");

@@ -48,7 +48,9 @@ template <int TILE_ROWS, int TILE_COLS, int ROWS, int COLS, int SHARES> struct T
   using Place = ClusterPlace<ROWS, COLS, SHARES>;
   const ScheduleParams& p;
 
-  TW_DEVICE u32 cell(int turn) const { return ptx::block_index() / Place::SIZE + turn * (ptx::block_count() / Place::SIZE); }
+  TW_DEVICE u32 cell(int turn) const {
+    return ptx::block_index() / Place::SIZE + turn * (ptx::block_count() / Place::SIZE);
+  }
   TW_DEVICE bool has(int turn) const { return cell(turn) < p.total; }
 
   TW_DEVICE Work work(int turn) const {

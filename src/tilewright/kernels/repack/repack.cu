@@ -17,7 +17,8 @@ TW_KERNEL(THREADS, 1) KERNEL_NAME(TW_PARAMS(Params) p) {
   const u64 stride = (u64)ptx::block_count() * THREADS;
   for (u64 index = (u64)ptx::block_index() * THREADS + ptx::thread_index(); index < p.vectors; index += stride) {
     const u64 line = index / p.pitch, matrix = line / p.rows, outer = matrix / p.inner_batch;
-    const i64 col = (index - line * p.pitch) * WIDTH, row = line - matrix * p.rows, inner = matrix - outer * p.inner_batch;
+    const i64 col = (index - line * p.pitch) * WIDTH, row = line - matrix * p.rows,
+              inner = matrix - outer * p.inner_batch;
     const Element* source = (const Element*)from.data + (i64)outer * from.outer_stride + inner * from.inner_stride +
                             row * from.row_stride + col * from.col_stride;
     Vector<Element, WIDTH> vector = {};
