@@ -32,6 +32,7 @@ TIGHTEST = [
     "hopper-256x160-wg2-stages4-cluster1x2-swap",
     "hopper-192x192-wg3-stages4-cluster2x2",
     "hopper-64x128-wg1-stages4-cluster2x1",
+    "hopper-128x208-wg2-stages5-cluster1x2-split3-direct",
     "hopper-128x240-wg2-stages4-split8-direct",
     "hopper-64x256-wg1-stages5-cluster2x1-split4-swap-direct",
 ]

@@ -189,10 +189,9 @@ def test_a_gpu_with_less_shared_memory_gets_kernels_that_fit():
 def test_importing_and_loading_start_nothing_that_a_fork_would_break(tmp_path):
     tw.tune("8x8x8", tmp_path / "a.twlib", gpu="h100-sxm", top=1)
     program = f"""
-import os, sys, threading, time
-start = time.process_time()
+import os, sys, threading
 import tilewright as tw
-assert time.process_time() - start < 0.3
+assert "numpy" not in sys.modules
 tw.use({str(tmp_path / "a.twlib")!r})
 assert not {{"torch", "cupy", "jax", "cuda.bindings"}} & set(sys.modules) and threading.active_count() == 1
 from tests.emulator import EmulatedArray

@@ -13,7 +13,9 @@ _MAX_THREADS = 16  # each compilation takes about 100 MB
 
 
 class Builder:
-    def __init__(self, compiler: Compiler, arch: str) -> None:
+    """With no compiler, it builds nothing."""
+
+    def __init__(self, compiler: Compiler | None, arch: str) -> None:
         self._compiler, self._arch = compiler, arch
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         self._pool = ThreadPoolExecutor(min(cores, _MAX_THREADS))  # the compiler releases the GIL
@@ -27,7 +29,7 @@ class Builder:
 
     def request(self, kernels: Iterable[Kernel]) -> None:
         for kernel in kernels:
-            if (digest := kernel.digest(self._arch)) not in self._futures:
+            if self._compiler and (digest := kernel.digest(self._arch)) not in self._futures:
                 self._futures[digest] = self._pool.submit(cache.binary, kernel, self._arch, self._compiler)
 
     def cancel(self) -> None:
@@ -36,6 +38,6 @@ class Builder:
 
     def binaries(self, kernels: Iterable[Kernel]) -> dict[Kernel, bytes]:
         """Waits for these. Raises CompileError if one cannot be built."""
-        kernels = list(kernels)
+        kernels = list(kernels) if self._compiler else []
         self.request(kernels)
         return {kernel: self._futures[kernel.digest(self._arch)].result() for kernel in kernels}

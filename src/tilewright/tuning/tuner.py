@@ -88,18 +88,19 @@ class Tuner:
             _notice(f"NVRTC is not installed, so choices are stored without their binaries. {INSTALL_HINT}")
 
         with contextlib.ExitStack() as stack:
-            self._builder = stack.enter_context(Builder(site.compiler, site.gpu.arch)) if site.compiler else None
+            self._builder = stack.enter_context(Builder(site.compiler, site.gpu.arch))
             supervisor = None
             if site.opener and len(kept) < len(problems):
                 supervisor = stack.enter_context(Supervisor(site.opener, self._cublas))
-            for problem in (p for p in problems if p not in kept and self._builder):
+            for problem in (p for p in problems if p not in kept):
                 self._request(problem, [estimate.config for estimate in ranked[problem]])
 
             for done, problem in enumerate(problems, 1):
                 count, earlier = workload.counts[problem], stored.get(problem)
                 if supervisor and deadline is not None and time.monotonic() > deadline:
                     _notice("the budget is spent, so the remaining problems are predicted. Run again to measure them.")
-                    self._stop_measuring(supervisor)
+                    supervisor.stop()
+                    self._builder.cancel()
                     supervisor = None
                 entry: Entry | None
                 if supervisor and problem not in kept:
@@ -119,14 +120,8 @@ class Tuner:
         return entry.measured and entry.candidates >= candidates
 
     def _request(self, problem: Problem, configs: Iterable[Config]) -> None:
-        assert self._builder is not None
         self._builder.request(check.kernels(problem) if self._site.opener else ())
         self._builder.request(kernel for config in configs for kernel in _kernels(problem, config))
-
-    def _stop_measuring(self, supervisor: Supervisor) -> None:
-        assert self._builder is not None
-        supervisor.stop()
-        self._builder.cancel()
 
     def _measure(
         self, supervisor: Supervisor, problem: Problem, count: int, ranked: list[model.Estimate], earlier: Entry | None
@@ -135,7 +130,6 @@ class Tuner:
             _notice(f"{trial.config} failed on {problem}, and is left out: {trial.failure}")
             self._writer.add_trial(problem, trial)
 
-        assert self._builder is not None
         configs = [estimate.config for estimate in ranked] + ([earlier.config] if earlier else [])
         built, binaries = [], self._builder.binaries(check.kernels(problem))
         for config in dict.fromkeys(configs):
@@ -193,7 +187,7 @@ class Tuner:
         )
 
     def _store(self, entry: Entry, trials: Sequence[Trial] = ()) -> Entry:
-        binaries = self._builder.binaries(_kernels(entry.problem, entry.config)) if self._builder else {}
+        binaries = self._builder.binaries(_kernels(entry.problem, entry.config))
         self._writer.add_entry(entry, binaries, trials)
         return entry
 

@@ -76,12 +76,14 @@ struct Loader {
 
     XTile::boxes(x, work.row, work.rows, block * TILE_K, place.col,
                  [&](u32 offset, const TensorMap* map, int col, int row) {
-                   copy(offset, map, {col, row, work.inner * x.inner_step, work.outer * x.outer_step}, same_row);
+                   const Coordinates at{col, row, work.inner * x.inner_step, work.outer * x.outer_step};
+                   copy(offset, map, at, same_row);
                  });
-    YTile::boxes(
-        y, work.col, work.cols, block * TILE_K, place.row, [&](u32 offset, const TensorMap* map, int col, int row) {
-          copy(X_BYTES + offset, map, {col, row, work.inner * y.inner_step, work.outer * y.outer_step}, same_col);
-        });
+    YTile::boxes(y, work.col, work.cols, block * TILE_K, place.row,
+                 [&](u32 offset, const TensorMap* map, int col, int row) {
+                   const Coordinates at{col, row, work.inner * y.inner_step, work.outer * y.outer_step};
+                   copy(X_BYTES + offset, map, at, same_col);
+                 });
   }
 };
 

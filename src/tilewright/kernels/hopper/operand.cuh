@@ -37,6 +37,7 @@ template <int ROWS, int PARTS> struct KMajorTile {
 
 // The rows' axis is contiguous: the tile is strips WIDTH wide and TILE_K deep, and a part is some of the depth.
 template <int ROWS, int PARTS, int WIDTH> struct RowMajorTile {
+  static constexpr int STRIPS = ROWS / WIDTH;
   static constexpr int LINE = WIDTH * 2, STRIP_BYTES = TILE_K * LINE, PART_DEPTH = TILE_K / PARTS;
   static constexpr int K_STEP = 16 * LINE, SLAB_STEP = 64 / WIDTH * STRIP_BYTES;
 
@@ -45,8 +46,8 @@ template <int ROWS, int PARTS, int WIDTH> struct RowMajorTile {
 
   template <class Copy>
   TW_DEVICE static void boxes(const OperandParams& p, int origin, int rows, int k, int part, Copy copy) {
-#pragma unroll
-    for (int strip = 0; strip < ROWS / WIDTH; ++strip)
+#pragma unroll(STRIPS <= 4 ? STRIPS : 1)  // the loader has too few registers to hold more boxes' coordinates
+    for (int strip = 0; strip < STRIPS; ++strip)
       if (strip * WIDTH < rows)
         copy(strip * STRIP_BYTES + part * PART_DEPTH * LINE, &p.map, origin + strip * WIDTH, k + part * PART_DEPTH);
   }
