@@ -1,7 +1,7 @@
 """The compile cache and the library file under races, kills, full disks and read-only mounts."""
 
 import dataclasses
-import functools
+import os
 import signal
 import subprocess
 import sys
@@ -156,8 +156,12 @@ def test_a_kill_in_mid_write_leaves_the_library_whole(library):
 def test_a_stopped_command_loses_nothing_and_resumes(tmp_path, empty_cache, stop):
     shapes = [f"{m}x4096x4096" for m in (1, 20, 64, 128, 300, 600, 1000, 4000)]
     command = [sys.executable, "-m", "tilewright", "tune", *shapes, "--gpu", "h20", "-o", str(tmp_path / "a.twlib")]
-    interruptible = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a background job ignores it
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, preexec_fn=interruptible) as process:
+
+    def prepare():
+        signal.signal(signal.SIGINT, signal.SIG_DFL)  # a background job ignores it
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])  # so that problems finish one by one
+
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, preexec_fn=prepare) as process:
         assert any(line.startswith("[1/8]") for line in process.stderr)
         process.send_signal(stop)
         last_words = process.stderr.read()
