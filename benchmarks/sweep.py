@@ -11,8 +11,7 @@ import random
 import sys
 
 import tilewright as tw
-from tilewright.kernels import check, lower
-from tilewright.problem.product import Product
+from tilewright.kernels import check, kernels_for
 from tilewright.tuning.builder import Builder
 from tilewright.tuning.search import Job
 from tilewright.tuning.site import Site
@@ -50,7 +49,7 @@ def candidates(problem: tw.Problem, site: Site, rng: random.Random) -> list:
 def measure(jobs: dict, site: Site, path: str) -> None:
     """`jobs` has the configs for each problem."""
     kernels = {
-        problem: [*check.kernels(problem), *(k for c in configs for k in lower(Product.of(problem), c).kernels)]
+        problem: [*check.kernels(problem), *(k for c in configs for k in kernels_for(problem, c))]
         for problem, configs in jobs.items()
     }
     with Builder(site.compiler, site.gpu.arch) as builder, Supervisor() as gpu, gzip.open(path, "wt") as file:

@@ -1,6 +1,6 @@
 """Kernel families, one to a folder, and the lowering of a product to a Recipe of their launches.
 
-The layers above ask what is supported and legal here, and not in a family's folder.
+Only the model, which prices a family's work, reaches into its folder. Other layers ask here.
 """
 
 from tilewright.kernels.hopper.config import HopperConfig as Config
@@ -14,13 +14,14 @@ from tilewright.kernels.hopper.space import (
     why_unsupported,
 )
 from tilewright.kernels.hopper.work import resident_clusters
-from tilewright.kernels.recipe import Recipe, lower
+from tilewright.kernels.recipe import Recipe, kernels_for, lower
 
 __all__ = [
     "ARCH",
     "OUTPUT_TYPES",
     "Config",
     "Recipe",
+    "kernels_for",
     "launch_variants",
     "lower",
     "require_legal",

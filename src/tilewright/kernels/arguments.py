@@ -3,6 +3,7 @@
 from ctypes import c_float, c_int32, c_int64, c_uint32, c_void_p
 from typing import Any
 
+from tilewright.problem.arithmetic import ceil_div
 from tilewright.problem.epilogue import ACTIVATIONS
 from tilewright.problem.product import Product, Scalar
 from tilewright.problem.view import View
@@ -51,7 +52,7 @@ def paired(view: View) -> bool:
 def schedule(d: View, cell_rows: int, cell_cols: int, band: int, k_blocks: int) -> dict[str, Any]:
     """A TileScheduler's argument. A cell is what one cluster computes, and `band` is in cells."""
     outer, inner, rows, cols = with_batch_axes(d).shape
-    grid_rows, grid_cols = -(-rows // cell_rows), -(-cols // cell_cols)
+    grid_rows, grid_cols = ceil_div(rows, cell_rows), ceil_div(cols, cell_cols)
     band = max(1, min(band, grid_rows))
     return {
         "rows": rows,
@@ -71,7 +72,7 @@ def schedule(d: View, cell_rows: int, cell_cols: int, band: int, k_blocks: int) 
 def divisor(value: int) -> dict[str, int]:
     """x * multiplier >> shift is x // value for every x below 2^31."""
     shift = 31 + (value - 1).bit_length()
-    return {"value": value, "multiplier": -(-(1 << shift) // value), "shift": shift}
+    return {"value": value, "multiplier": ceil_div(1 << shift, value), "shift": shift}
 
 
 def expression(product: Product, c: View | None) -> dict[str, Any]:

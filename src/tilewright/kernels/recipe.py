@@ -9,7 +9,8 @@ from tilewright.kernels.arguments import BATCH_AXES
 from tilewright.kernels.hopper.config import HopperConfig
 from tilewright.kernels.hopper.launch import launch
 from tilewright.kernels.hopper.space import must_turn
-from tilewright.problem.gemm import FULL_ALIGNMENT
+from tilewright.problem.arithmetic import round_up
+from tilewright.problem.gemm import FULL_ALIGNMENT, Problem
 from tilewright.problem.product import Product
 from tilewright.problem.view import Slot, View
 from tilewright.runtime.kernel import Kernel, Launch
@@ -45,7 +46,7 @@ def lower(product: Product, config: HopperConfig, overwritten: Collection[str] =
             copy, launches = repack.repack(view.transposed if turn else view, scratch_bytes)
             product = product.with_input(name, copy.transposed if turn else copy)
             steps += launches
-            scratch_bytes = _round_up(copy.offset + _padded_bytes(copy), 256)
+            scratch_bytes = round_up(copy.offset + _padded_bytes(copy), 256)
 
     if product.k == 0:
         # Multiply zeros. TMA supplies all but the first, since it reads whatever lies outside a tensor as zero.
@@ -61,6 +62,11 @@ def lower(product: Product, config: HopperConfig, overwritten: Collection[str] =
         passes = list(_passes_over_k(product, sums))
     steps += [launch(config, part) for one_pass in passes for part in _parts(one_pass, config)]
     return Recipe(config, tuple(steps), scratch_bytes)
+
+
+def kernels_for(problem: Problem, config: HopperConfig) -> list[Kernel]:
+    """Those that the config launches on the problem's own arrays."""
+    return lower(Product.of(problem), config).kernels
 
 
 def _copy_transposed(name: str, view: View, stored_transposed: bool) -> bool:
@@ -101,7 +107,3 @@ def _parts(product: Product, config: HopperConfig) -> Iterator[Product]:
         return
     for start in range(0, shape[axis], step):
         yield from _parts(product.sliced(axis, start, min(start + step, shape[axis])), config)
-
-
-def _round_up(value: int, step: int) -> int:
-    return -(-value // step) * step

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from tilewright.problem import dtypes
+from tilewright.problem.arithmetic import round_up
 from tilewright.problem.epilogue import Epilogue
 from tilewright.problem.gemm import FULL_ALIGNMENT, Operand, Problem
 from tilewright.problem.view import Slot, View
@@ -137,7 +138,7 @@ def _k_contiguous(view: View) -> bool:
 def _stored(slot: Slot, operand: Operand, shape: tuple[int, int, int]) -> View:
     batch, rows, cols = (shape[0], shape[2], shape[1]) if operand.transposed else shape
     step = operand.alignment // dtypes.itemsize(operand.dtype)
-    view = View.packed(slot, operand.dtype, (batch, rows, cols), pitch=-(-cols // step) * step)
+    view = View.packed(slot, operand.dtype, (batch, rows, cols), pitch=round_up(cols, step))
     if operand.alignment < FULL_ALIGNMENT and view.row_alignment > operand.alignment:
         view = replace(view, offset=operand.alignment)
     return view.transposed if operand.transposed else view

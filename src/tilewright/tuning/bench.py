@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from tilewright import model
 from tilewright.errors import DeviceError
-from tilewright.kernels import Config, check, lower
+from tilewright.kernels import Config, check, kernels_for
 from tilewright.library.active import Active
 from tilewright.library.writer import Trial
 from tilewright.ops.choice import choose
@@ -38,7 +38,7 @@ def bench(problems: Sequence[Problem], site: Site, active: Active | None = None)
         raise DeviceError("bench needs a GPU and NVRTC. `tilewright doctor` says what is missing.")
     gpu, library = site.gpu, active.library if active else None
     configs = {p: choose(Product.of(p), canonical(p), None, gpu, active).config for p in problems}
-    kernels = {p: [*lower(Product.of(p), configs[p]).kernels, *check.kernels(p)] for p in problems}
+    kernels = {p: [*kernels_for(p, configs[p]), *check.kernels(p)] for p in problems}
     stored = {k: binary for p in problems for k in kernels[p] if library and (binary := library.binary(k, gpu.arch))}
     with Builder(site.compiler, gpu.arch) as builder, Supervisor(site.opener) as supervisor:
         builder.request(k for problem in problems for k in kernels[problem] if k not in stored)

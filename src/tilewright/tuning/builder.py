@@ -9,7 +9,7 @@ from tilewright.runtime import cache
 from tilewright.runtime.device import Compiler
 from tilewright.runtime.kernel import Kernel
 
-_MAX_THREADS = 16  # each compilation takes about 100 MB
+_MAX_THREADS = 16  # bounds the memory that compilations take together
 
 
 class Builder:

@@ -27,7 +27,6 @@ class Job:
     predicted_us: float  # sizes the races, and the wait for a kernel that hangs
     binaries: Mapping[str, bytes] = field(repr=False)  # by digest
     search: bool = True  # pick one winner. Otherwise time all the configs as they are
-    cublas: bool = True
     rounds: int = 9  # of the race whose times are reported
     turn_us: float = 2000  # about how long each turn in that race lasts
     wary: bool = False  # race each config alone first, to find one that fails only after many launches
@@ -46,7 +45,9 @@ class Trying(NamedTuple):
     config: Config | None
 
 
-def measure(job: Job, device: Device, timer: Timer, tell: Callable[[Trying | Trial], None]) -> Outcome:
+def measure(
+    job: Job, device: Device, timer: Timer, with_cublas: bool, tell: Callable[[Trying | Trial], None]
+) -> Outcome:
     def binary(kernel: Kernel) -> bytes:
         arch = device.gpu.arch
         return job.binaries.get(kernel.digest(arch)) or cache.binary(kernel, arch, device.compiler)
@@ -85,7 +86,7 @@ def measure(job: Job, device: Device, timer: Timer, tell: Callable[[Trying | Tri
 
         # A winner's own time is the luckiest of many, so what is reported comes from a fresh race.
         runners: dict[Config | None, Runner] = {config: stand.runner(config) for config in right}
-        if job.cublas and (rival := cublas.runner(stand, timer.stream)):
+        if with_cublas and (rival := cublas.runner(stand, timer.stream)):
             runners[None] = rival
         times = race(timer, runners, launches(len(runners), job.turn_us), job.rounds)
         trials = [Trial(config, time_us) for config, time_us in tried.items()]

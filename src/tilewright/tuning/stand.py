@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 
 from tilewright.kernels import Config, check, lower
 from tilewright.problem import Problem
+from tilewright.problem.arithmetic import round_up
 from tilewright.problem.product import Product
 from tilewright.problem.view import Slot, View
 from tilewright.runtime.device import Device
@@ -102,4 +103,4 @@ class Stand:
 
 
 def _set_bytes(view: View) -> int:
-    return -(-view.span[1] // 512) * 512 + (_GUARD_BYTES if view.slot == Slot.D else 0)
+    return round_up(view.span[1], 512) + (_GUARD_BYTES if view.slot == Slot.D else 0)

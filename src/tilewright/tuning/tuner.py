@@ -13,13 +13,11 @@ from typing import Any, NamedTuple
 from tilewright import model
 from tilewright.errors import CompileError, InvalidTypeError, InvalidValueError, TilewrightWarning
 from tilewright.hardware import Gpu
-from tilewright.kernels import Config, check, lower
+from tilewright.kernels import Config, check, kernels_for
 from tilewright.library import Entry, Library, file
 from tilewright.library.writer import Trial, Writer
 from tilewright.problem import Problem, Workload
 from tilewright.problem.gemm import whole_number
-from tilewright.problem.product import Product
-from tilewright.runtime.kernel import Kernel
 from tilewright.runtime.nvrtc import INSTALL_HINT
 from tilewright.tuning.builder import Builder
 from tilewright.tuning.search import Job
@@ -121,7 +119,7 @@ class Tuner:
 
     def _request(self, problem: Problem, configs: Iterable[Config]) -> None:
         self._builder.request(check.kernels(problem) if self._site.opener else ())
-        self._builder.request(kernel for config in configs for kernel in _kernels(problem, config))
+        self._builder.request(kernel for config in configs for kernel in kernels_for(problem, config))
 
     def _measure(
         self, supervisor: Supervisor, problem: Problem, count: int, ranked: list[model.Estimate], earlier: Entry | None
@@ -134,12 +132,12 @@ class Tuner:
         built, binaries = [], self._builder.binaries(check.kernels(problem))
         for config in dict.fromkeys(configs):
             try:
-                binaries |= self._builder.binaries(_kernels(problem, config))
+                binaries |= self._builder.binaries(kernels_for(problem, config))
                 built.append(config)
             except CompileError as error:
                 failed(Trial(config, failure=str(error)))
         by_digest = {kernel.digest(self._site.gpu.arch): binary for kernel, binary in binaries.items()}
-        outcome = supervisor.run(Job(problem, built, ranked[0].time_us, by_digest, cublas=self._cublas), failed)
+        outcome = supervisor.run(Job(problem, built, ranked[0].time_us, by_digest), failed)
         if isinstance(outcome, str) or not outcome.times:
             _notice(
                 f"{problem} could not be tuned: {outcome if isinstance(outcome, str) else 'every candidate failed.'}"
@@ -158,7 +156,7 @@ class Tuner:
 
     def _refresh(self, entry: Entry, count: int, library: Library) -> Entry:
         """Keeps the choice, but adds binaries that are missing or were built from other source."""
-        kernels = _kernels(entry.problem, entry.config)
+        kernels = kernels_for(entry.problem, entry.config)
         if self._site.compiler and not all(library.binary(kernel, self._site.gpu.arch) for kernel in kernels):
             return self._store(replace(entry, count=count, compiler=self._site.compiler.version))
         if count != entry.count:
@@ -175,7 +173,7 @@ class Tuner:
             gpu=gpu.name,
             traits=gpu.traits,
             config=config,
-            recipe=tuple(kernel.name for kernel in _kernels(problem, config)),
+            recipe=tuple(kernel.name for kernel in kernels_for(problem, config)),
             time_us=predicted_us,
             measured=False,
             predicted_us=predicted_us,
@@ -187,13 +185,9 @@ class Tuner:
         )
 
     def _store(self, entry: Entry, trials: Sequence[Trial] = ()) -> Entry:
-        binaries = self._builder.binaries(_kernels(entry.problem, entry.config))
+        binaries = self._builder.binaries(kernels_for(entry.problem, entry.config))
         self._writer.add_entry(entry, binaries, trials)
         return entry
-
-
-def _kernels(problem: Problem, config: Config) -> list[Kernel]:
-    return lower(Product.of(problem), config).kernels
 
 
 def _seconds(budget: float | str | None) -> float | None:

@@ -38,7 +38,7 @@ def main(opener: str, with_cublas: bool) -> None:
             cublas.load_torch()
         tell(None)
         while True:
-            tell(measure(jobs.get(), device, timer, tell))
+            tell(measure(jobs.get(), device, timer, with_cublas, tell))
     except TilewrightError as error:  # a fault spoils the context, and only a new process gets a new one
         tell(error)
     os._exit(1)

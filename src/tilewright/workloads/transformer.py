@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from tilewright.errors import WorkloadError
 from tilewright.problem import Problem
+from tilewright.problem.arithmetic import ceil_div
 from tilewright.problem.gemm import whole_number
 from tilewright.workloads import cells
 
@@ -72,7 +73,7 @@ class Linear(NamedTuple):
         """The problem and its count in one pass, with tokens spread evenly over as many experts as they can reach."""
         visits = tokens * self.chosen
         busy = min(self.experts, visits)
-        problem = Problem(-(-visits // busy), self.n, self.k, dtype=dtype, layout=self.layout)
+        problem = Problem(ceil_div(visits, busy), self.n, self.k, dtype=dtype, layout=self.layout)
         return problem, whole_number("a layer's count", self.repeats * busy)
 
 

@@ -33,7 +33,7 @@ class Variant(NamedTuple):
     layout: str
     store: str  # "tma", "pairs" or "elements"
     # "scale" for a host's alpha alone, "bias" to add that or device scalars, and "full" to add C and any activation.
-    # The two commonest have kernels of their own because the full epilogue takes about twice as long.
+    # The two commonest have kernels of their own because the full epilogue takes several times as long.
     epilogue: str
     c_dtype: str | None = None
     c_paired: bool = False

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from tilewright.hardware import Gpu
 from tilewright.kernels.hopper.config import TILE_K, HopperConfig
 from tilewright.problem import Problem, dtypes
+from tilewright.problem.arithmetic import ceil_div, round_up
 from tilewright.problem.gemm import FULL_ALIGNMENT
 
 Column = NDArray[Any]
@@ -65,7 +66,7 @@ def count(problem: Problem, t: Table, gpu: Gpu) -> Work:
     wave = places * t["blocks_per_sm"]
     full_waves = np.ceil(cells / wave) - 1
     last = cells - full_waves * wave
-    blocks = -(-problem.k // TILE_K)
+    blocks = ceil_div(problem.k, TILE_K)
     steps = np.ceil(blocks / split)
     total_steps = problem.batch * down * across * np.maximum(blocks, split)
 
@@ -121,7 +122,7 @@ def _straddling_odds(problem: Problem) -> list[float]:
     """The share of A's rows, and of B's, that do not start on a cache line. Repacked rows all do."""
     odds = []
     for operand, length in zip(problem.operands[:2], problem.row_lengths, strict=False):
-        pitch = -(-length // 8) * 16
+        pitch = round_up(2 * length, FULL_ALIGNMENT)
         odds.append(1 - math.gcd(pitch, 128) / 128 if operand.alignment == FULL_ALIGNMENT and pitch > 128 else 0.0)
     return odds
 

@@ -9,6 +9,7 @@ from dataclasses import replace
 from tilewright.kernels import arguments
 from tilewright.kernels.assembly import assemble
 from tilewright.problem import dtypes
+from tilewright.problem.arithmetic import round_up
 from tilewright.problem.view import Slot, View
 from tilewright.runtime.kernel import Kernel, Launch, struct
 
@@ -25,7 +26,7 @@ Params = struct(
 def pitch(cols: int, itemsize: int) -> int:
     """Rows start on 16 bytes, and on whole cache lines once they are long enough for that to cost little room."""
     step = (128 if cols * itemsize >= 512 else 16) // itemsize
-    return -(-cols // step) * step
+    return round_up(cols, step)
 
 
 def repack(view: View, offset: int) -> tuple[View, list[Launch]]:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tilewright.errors import DeviceError
+from tilewright.problem.arithmetic import round_up
 from tilewright.problem.view import Slot
 from tilewright.runtime.cuda.driver import driver, inside
 from tilewright.runtime.device import Launcher
@@ -74,7 +75,7 @@ class _Argument:
 
     def __init__(self, launch: Launch) -> None:
         self._memory = ctypes.create_string_buffer(ctypes.sizeof(launch.kernel.params) + _MAP_ALIGNMENT)
-        base = -(-ctypes.addressof(self._memory) // _MAP_ALIGNMENT) * _MAP_ALIGNMENT
+        base = round_up(ctypes.addressof(self._memory), _MAP_ALIGNMENT)
         self._list = (ctypes.c_void_p * 1)(base)
         self.list_address = ctypes.addressof(self._list)
         self.numbers: list[tuple[Any, int]] = []
