@@ -59,9 +59,9 @@ class Seed(NamedTuple):
 
 
 WRONG_RESULTS = {
-    "wrong swizzle in the store": Seed("store.cuh", "(LINE / 16 - 1)", "(LINE / 32 - 1)"),
+    "wrong swizzle in the store": Seed("realign.cuh", "(LINE / 16 - 1)", "(LINE / 32 - 1)"),
     "wrong element type": Seed("wgmma.cuh", ".f16.f16", ".bf16.bf16"),
-    "dropped K tail": Seed("scheduler.cuh", "p.k_blocks * (place.share + 1)", "(p.k_blocks - 1) * (place.share + 1)"),
+    "dropped K tail": Seed("scheduler.cuh", "k_count * (place.share + 1)", "(k_count - 1) * (place.share + 1)"),
     "skipped tile": Seed("scheduler.cuh", "cell(turn) < p.total", "cell(turn) + 1 < p.total"),
 }
 
@@ -70,36 +70,36 @@ FAULTS = {
     "wrong swizzle in a descriptor": (Seed("operand.cuh", "swizzle == 128 ? 1", "swizzle == 128 ? 2"), "wgmma races"),
     "wrong transpose flag": (Seed("wgmma.cuh", "1, 1, 0, 1;", "1, 1, 0, 0;"), "wgmma races"),
     "barrier count too high": (
-        Seed("mainloop.cuh", "TEAM_WARPS * Place::TILES", "TEAM_WARPS * Place::TILES + 1"),
+        Seed("ring.cuh", "TEAM_WARPS * Place::TILES", "TEAM_WARPS * Place::TILES + 1"),
         r"deadlock:[\s\S]* lacks 1 of 9 arrivals",
     ),
     "barrier count too low": (
-        Seed("mainloop.cuh", "TEAM_WARPS * Place::TILES", "TEAM_WARPS * Place::TILES / 2"),
+        Seed("ring.cuh", "TEAM_WARPS * Place::TILES", "TEAM_WARPS * Place::TILES / 2"),
         "deadlock",  # the loader laps the slower warpgroup, which misses a phase
     ),
     "too many bytes expected": (
-        Seed("mainloop.cuh", "(ring.full(), bytes)", "(ring.full(), bytes + 16)"),
+        Seed("loader.cuh", "!GATHER_X * XTile", "16 + !GATHER_X * XTile"),
         r"deadlock:[\s\S]* and 16 bytes",
     ),
     "every lane releases": (
-        Seed("mainloop.cuh", "if (self.lane() == 0) ptx::", "ptx::", schedule="loader-last"),
+        Seed("multiplier.cuh", "if (self.lane() == 0) ptx::", "ptx::", schedule="loader-last"),
         "over-arrival",
     ),
     "early stage release": (
         Seed(
-            "mainloop.cuh",
+            "multiplier.cuh",
             "if (block > work.k_begin) release(held);",
             "if (block + 1 < work.k_end) release(ring.empty());",
         ),
         "wgmma races",
     ),
     "missing wait for a stage": (
-        Seed("mainloop.cuh", "ptx::mbarrier_wait(ring.full(), ring.parity);", ""),
+        Seed("multiplier.cuh", "ptx::mbarrier_wait(ring.full(), ring.parity);", ""),
         "wgmma races",
     ),
-    "missing wgmma wait in the loop": (Seed("mainloop.cuh", "ptx::wgmma_wait<1>();", ""), "wgmma races"),
+    "missing wgmma wait in the loop": (Seed("multiplier.cuh", "ptx::wgmma_wait<1>();", ""), "wgmma races"),
     "missing last wgmma wait": (
-        Seed("mainloop.cuh", "ptx::wgmma_wait<0>();", ""),
+        Seed("multiplier.cuh", "ptx::wgmma_wait<0>();", ""),
         "wgmma races|exits with a wgmma",
     ),
     "missing store wait": (
@@ -108,8 +108,8 @@ FAULTS = {
     ),
     "missing last store wait": (Seed("gemm.cu", "store.finish();", ""), "exits with a TMA store"),
     "missing store fence": (
-        Seed("store.cuh", "ptx::tma_store_fence();\n    ptx::sync_warp();", "ptx::sync_warp();"),
-        "has not run tma_store_fence",
+        Seed("store.cuh", "ptx::async_read_fence();\n    ptx::sync_warp();", "ptx::sync_warp();"),
+        "has not run async_read_fence",
     ),
     "missing loader drain": (Seed("gemm.cu", "loader.drain();", "", MULTICAST), r"block \d+, which has exited"),
     "missing cluster sync at the start": (

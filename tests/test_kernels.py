@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tilewright as tw
-from tests.kinds import CONFIGS, NARROW_CONFIGS
+from tests.kinds import CONFIGS, NARROW_CONFIGS, SIMT_CONFIGS
 from tests.numerics import (
     assert_close,
     assert_exact,
@@ -48,6 +48,42 @@ def test_integers_are_exact(device, config, layout):
         assert_exact(result, a.astype(float) @ b.astype(float))
 
 
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("config", [CONFIGS[0], CONFIGS[7], *(c for c in CONFIGS + NARROW_CONFIGS if "gather" in c)])
+def test_integers_are_exact_at_every_misalignment(device, config, layout):
+    """Odd pitches give neighbouring rows all eight misalignments, and NaNs lie between the rows."""
+    rng = np.random.default_rng(0)
+    for offset, (m, n, k) in enumerate([(3, 5, 7), (9, 65, 71), (131, 199, 205), (70, 263, 64), (260, 20, 700)]):
+        a = place(integers(rng, (m, k), "bf16"), transposed=layout[0] == "t", offset=offset, pad=offset % 3)
+        b = place(integers(rng, (k, n), "bf16"), transposed=layout[1] == "t", offset=7 - offset, pad=offset % 2)
+        result = run(device, a, b, blank((m, n), "bf16", offset=offset, pad=offset // 3), config=config)
+        assert_exact(result, a.astype(float) @ b.astype(float))
+
+
+@pytest.mark.parametrize("dtype", ["bf16", "fp32"])
+@pytest.mark.parametrize("config", SIMT_CONFIGS)
+def test_cuda_cores_are_exact_on_any_strides(device, config, dtype):
+    rng = np.random.default_rng(0)
+    shapes = [(700, 3, 1, 3), (40, 8, 8, 8), (1, 1, 1, 40001), (1, 7, 20, 1500), (2, 301, 3, 3), (1, 35, 37, 67)]
+    for index, (batch, m, n, k) in enumerate(shapes):
+        a = place(integers(rng, (batch, m, k), dtype), transposed=index % 2, step=1 + index % 3, offset=1)
+        b = place(integers(rng, (batch, k, n), dtype), transposed=index > 2, pad=index)
+        result = run(device, a, b, blank((batch, m, n), dtype, pad=index % 2), config=config)
+        assert_exact(result, a.astype(float) @ b.astype(float))
+
+
+@pytest.mark.parametrize("clusters", [2, 5, 8, 13, 47])
+@pytest.mark.parametrize(
+    "config", ["hopper-64x16-wg1-stages4-swap", "hopper-128x64-wg2-stages3", "hopper-64x32-wg1-stages3-split2-direct"]
+)
+def test_stream_k_is_exact_however_k_is_cut(device, config, clusters):
+    rng = np.random.default_rng(clusters)
+    for batch, m, n, k in [(1, 16, 24, 30000), (1, 9, 190, 6000), (3, 20, 100, 3500), (1, 40, 328, 3000)]:
+        a, b = place(integers(rng, (batch, m, k), "bf16")), place(integers(rng, (batch, k, n), "bf16"), transposed=True)
+        result = run(device, a, b, blank((batch, m, n), "fp32"), config=f"{config}-stream{clusters}-early")
+        assert_exact(result, a.astype(float) @ b.astype(float))
+
+
 @pytest.mark.emulated
 @pytest.mark.parametrize(("schedule", "seed"), [("loader-last", 0), ("shuffled", 1), ("shuffled", 2)])
 @pytest.mark.parametrize("config", CONFIGS)
@@ -67,11 +103,12 @@ def placements(backend, transposed):
     return st.one_of(*(st.fixed_dictionaries({"transposed": transposed, **how}) for how in (aligned, awkward)))
 
 
-@pytest.mark.parametrize("case", range(2 * len(CONFIGS)))
+@pytest.mark.parametrize("case", range(2 * len(CONFIGS + SIMT_CONFIGS)))
 def test_drawn_products_match_fp64(backend, case):
     """Each case fixes what decides the binary, and draws the rest, so that examples are many and compilations few."""
-    config = CONFIGS[case % len(CONFIGS)] if backend.runs_kernels else None
+    config = (2 * (CONFIGS + SIMT_CONFIGS))[case] if backend.runs_kernels else None
     layout, dtype = LAYOUTS[(case + case // 4 + case // 16) % 4], ("bf16", "fp16")[(case + case // 16) % 2]
+    dtype = "fp32" if case >= 2 * len(CONFIGS) + len(SIMT_CONFIGS) else dtype
     out_dtype, c_dtype = (dtype, "fp32", dtype, "fp16", dtype)[case % 5], (dtype, "fp32", "bf16")[case % 3]
     sizes = st.one_of(st.integers(1, 300), st.integers(1, 37).map(lambda x: 8 * x), st.sampled_from([0, 1, 64, 65]))
     batches = st.sampled_from([((), ()), ((), ()), ((3,), (3,)), ((2,), ()), ((), (2,)), ((2, 1), (1, 2))])

@@ -22,7 +22,7 @@ _Launch = struct(
     "Launch",
     **dict.fromkeys(("kernel", "params", "regions", "warp_order"), ctypes.c_void_p),
     **dict.fromkeys(("region_count", "clusters", "cluster_size", "threads", "shared_bytes"), ctypes.c_uint64),
-    **dict.fromkeys(("registers", "dependent", "backwards", "max_steps"), ctypes.c_uint64),
+    **dict.fromkeys(("registers", "dependent", "clusters_backwards", "lanes_backwards", "max_steps"), ctypes.c_uint64),
 )
 _lock = threading.Lock()  # a process has one machine
 
@@ -37,6 +37,7 @@ class Function(NamedTuple):
     address: int
     max_threads: int
     blocks_per_sm: int
+    awaits: bool  # whether it waits for other clusters, and so counts on the GPU to start them in order
 
 
 class Order(NamedTuple):
@@ -63,7 +64,7 @@ def load(binary: bytes, name: str) -> Function:
         entry, bounds = ctypes.c_char.in_dll(library, name), (ctypes.c_int * 2).in_dll(library, "tw_launch_bounds")
     except (OSError, ValueError) as error:
         raise DeviceError(f"the emulated device could not load {name}: {error}") from error
-    return Function(ctypes.addressof(entry), *bounds)
+    return Function(ctypes.addressof(entry), *bounds, awaits=b"await_value" in image)
 
 
 def run(
@@ -86,7 +87,8 @@ def run(
         shared_bytes=kernel.shared_bytes,
         registers=min(_SM_REGISTERS // (function.max_threads * function.blocks_per_sm) // 8 * 8, _MAX_REGISTERS),
         dependent=launch.dependent,
-        backwards=order.backwards,
+        clusters_backwards=order.backwards and not function.awaits,
+        lanes_backwards=order.backwards,
         max_steps=max_steps,
     )
     steps = ctypes.c_uint64()

@@ -9,7 +9,7 @@ from typer import Option
 from tilewright.cli import options, output
 from tilewright.errors import InvalidValueError
 from tilewright.hardware import Gpu
-from tilewright.kernels import lower, resident_clusters
+from tilewright.kernels import Config, lower, resident_clusters
 from tilewright.library.active import named
 from tilewright.ops.choice import choose
 from tilewright.problem import Problem
@@ -66,7 +66,7 @@ def kernel(
     facts: dict[str, Any] = {"problem": problem.to_dict(), "gpu": record.name, "config": str(recipe.config)}
     facts["compile_options"] = [f"-arch={record.arch}", *COMPILE_OPTIONS]
     if emit == Emit.launch:
-        steps = [_describe(step, resident_clusters(recipe.config, record)) for step in recipe.steps]
+        steps = [_describe(step, recipe.config, record) for step in recipe.steps]
         output.print_json(facts | {"scratch_bytes": recipe.scratch_bytes, "launches": steps})
     elif as_json:
         output.print_json(facts | {"kernels": [{"name": x.name, emit: _text(x, emit, record)} for x in recipe.kernels]})
@@ -84,9 +84,9 @@ def _text(kernel: Kernel, emit: Emit, gpu: Gpu) -> str:
     return built.ptx if emit == Emit.ptx else disassemble(built.cubin)
 
 
-def _describe(launch: Launch, resident: int) -> dict[str, Any]:
+def _describe(launch: Launch, config: Config, gpu: Gpu) -> dict[str, Any]:
     kernel = launch.kernel
-    clusters = min(launch.clusters, resident) if launch.persistent else launch.clusters
+    clusters = min(launch.clusters, resident_clusters(config, gpu)) if launch.persistent else launch.clusters
     return {
         "kernel": kernel.name,
         "grid": clusters * kernel.cluster,

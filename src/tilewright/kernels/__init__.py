@@ -3,8 +3,8 @@
 Only the model, which prices a family's work, reaches into its folder. Other layers ask here.
 """
 
-from tilewright.kernels.hopper.config import HopperConfig as Config
-from tilewright.kernels.hopper.space import (
+from tilewright.kernels.config import Config
+from tilewright.kernels.families import (
     ARCH,
     OUTPUT_TYPES,
     launch_variants,

@@ -3,10 +3,10 @@
 from ctypes import c_float, c_int32, c_int64, c_uint32, c_void_p
 from typing import Any
 
-from tilewright.problem.arithmetic import ceil_div
+from tilewright.problem.arithmetic import ceil_div, round_up
 from tilewright.problem.epilogue import ACTIVATIONS
 from tilewright.problem.product import Product, Scalar
-from tilewright.problem.view import View
+from tilewright.problem.view import Slot, View
 from tilewright.runtime.kernel import Address, struct
 
 BATCH_AXES = 2  # that one launch can walk
@@ -20,11 +20,20 @@ ExpressionParams = struct(
     "ExpressionParams", alpha=InputParams, beta=InputParams, bias=InputParams, c=MatrixParams, activation=c_int32
 )
 Divisor = struct("Divisor", value=c_uint32, multiplier=c_uint32, shift=c_uint32)
+HandoverParams = struct("HandoverParams", sums=c_void_p, flags=c_void_p)
+StreamParams = struct(
+    "StreamParams",
+    whole_turns=c_int32,
+    cells=Divisor,
+    **dict.fromkeys(("middles", "helpers"), c_uint32),
+    **dict.fromkeys(("head_end", "middle_blocks", "longer", "tail_begin"), c_int32),
+)
 ScheduleParams = struct(
     "ScheduleParams",
     **dict.fromkeys(("rows", "cols", "k_blocks"), c_int32),
     **dict.fromkeys(("total", "grid_cols", "full_bands"), c_uint32),
     **dict.fromkeys(("matrix_cells", "inner_batch", "band_cells", "band_rows", "last_band_rows"), Divisor),
+    stream=StreamParams,
 )
 
 
@@ -69,6 +78,14 @@ def schedule(d: View, cell_rows: int, cell_cols: int, band: int, k_blocks: int) 
     }
 
 
+def handover(offset: int, sum_bytes: int, flags: int) -> tuple[dict[str, Any], int]:
+    """The argument for sums and flags that start at `offset` in scratch memory, and the offset of their end."""
+    if not flags:
+        return {}, 0
+    flags_at = round_up(offset + sum_bytes, 8)
+    return {"sums": Address(Slot.SCRATCH, offset), "flags": Address(Slot.SCRATCH, flags_at)}, flags_at + 8 * flags
+
+
 def divisor(value: int) -> dict[str, int]:
     """x * multiplier >> shift is x // value for every x below 2^31."""
     shift = 31 + (value - 1).bit_length()
@@ -84,6 +101,11 @@ def expression(product: Product, c: View | None) -> dict[str, Any]:
         "c": c and matrix(c),
         "activation": (None, *ACTIVATIONS).index(product.activation),
     }
+
+
+def is_plain(product: Product) -> bool:
+    """Whether the whole epilogue is a host's alpha."""
+    return product.inputs.keys() == {"a", "b"} and not product.activation
 
 
 def _input(source: Scalar) -> dict[str, Any]:

@@ -6,11 +6,10 @@ from dataclasses import dataclass, replace
 
 from tilewright.kernels import repack
 from tilewright.kernels.arguments import BATCH_AXES
-from tilewright.kernels.hopper.config import HopperConfig
-from tilewright.kernels.hopper.launch import launch
-from tilewright.kernels.hopper.space import must_turn
+from tilewright.kernels.config import Config
+from tilewright.kernels.families import FAMILIES
+from tilewright.problem import Problem
 from tilewright.problem.arithmetic import round_up
-from tilewright.problem.gemm import FULL_ALIGNMENT, Problem
 from tilewright.problem.product import Product
 from tilewright.problem.view import Slot, View
 from tilewright.runtime.kernel import Kernel, Launch
@@ -22,7 +21,7 @@ MAX_TILES = 1 << 27
 
 @dataclass(frozen=True)
 class Recipe:
-    config: HopperConfig
+    config: Config
     steps: tuple[Launch, ...]
     scratch_bytes: int
 
@@ -31,21 +30,22 @@ class Recipe:
         return list(dict.fromkeys(step.kernel for step in self.steps))
 
 
-def lower(product: Product, config: HopperConfig, overwritten: Collection[str] = ()) -> Recipe:
-    """`overwritten` names the inputs that share memory with D. Like operands that TMA cannot read, they are copied."""
+def lower(product: Product, config: Config, overwritten: Collection[str] = ()) -> Recipe:
+    """`overwritten` names the inputs that share memory with D. Like operands that the kernel cannot read, they are
+    copied to scratch memory first."""
     if not product.d.size:
         return Recipe(config, (), 0)
+    family, dependent = FAMILIES[type(config)], config.overlap != "none"
     steps: list[Launch] = []
     scratch_bytes = 0
     turned = {"a": product.layout[0] == "t", "b": product.layout[1] == "t"}
-    to_turn = must_turn(config, product.layout)
+    copies = family.copies(config, product)
     for name, view in product.inputs.items():
-        unreadable = name in turned and (view.transposed if turned[name] else view).row_alignment < FULL_ALIGNMENT
-        if view.size and (unreadable or name in overwritten or name == to_turn):
-            turn = name == "b" if name == to_turn else _copy_transposed(name, view, turned.get(name, False))
-            copy, launches = repack.repack(view.transposed if turn else view, scratch_bytes)
+        if view.size and (name in copies or name in overwritten):
+            turn = name == "b" if copies.get(name) else _copy_transposed(name, view, turned.get(name, False))
+            copy, copying = repack.repack(view.transposed if turn else view, scratch_bytes, dependent)
             product = product.with_input(name, copy.transposed if turn else copy)
-            steps += launches
+            steps += copying
             scratch_bytes = round_up(copy.offset + _padded_bytes(copy), 256)
 
     if product.k == 0:
@@ -58,13 +58,14 @@ def lower(product: Product, config: HopperConfig, overwritten: Collection[str] =
     passes = [product]
     if product.k > MAX_EXTENT:
         sums = replace(View.packed(Slot.SCRATCH, "fp32", product.d.shape), offset=scratch_bytes)
-        scratch_bytes = sums.span[1]
+        scratch_bytes = round_up(sums.span[1], 256)
         passes = list(_passes_over_k(product, sums))
-    steps += [launch(config, part) for one_pass in passes for part in _parts(one_pass, config)]
-    return Recipe(config, tuple(steps), scratch_bytes)
+    launched = [family.launch(config, part, scratch_bytes) for each in passes for part in _parts(each, config)]
+    launches, ends = zip(*launched, strict=True)
+    return Recipe(config, (*steps, *launches), max(scratch_bytes, *ends))
 
 
-def kernels_for(problem: Problem, config: HopperConfig) -> list[Kernel]:
+def kernels_for(problem: Problem, config: Config) -> list[Kernel]:
     """Those that the config launches on the problem's own arrays."""
     return lower(Product.of(problem), config).kernels
 
@@ -91,12 +92,11 @@ def _passes_over_k(product: Product, sums: View) -> Iterator[Product]:
         yield part if stop == product.k else replace(part, d=sums, bias=None, activation=None)
 
 
-def _parts(product: Product, config: HopperConfig) -> Iterator[Product]:
+def _parts(product: Product, config: Config) -> Iterator[Product]:
     """Parts that each fit one launch."""
     product = product.squeezed()
     shape, batch = product.d.shape, product.batch_shape
-    tile = (config.tile_cols, config.tile_rows) if config.swap else (config.tile_rows, config.tile_cols)
-    tiles = (*batch, math.ceil(product.m / tile[0]), math.ceil(product.n / tile[1]))
+    tiles = (*batch, math.ceil(product.m / config.tile[0]), math.ceil(product.n / config.tile[1]))
     if len(batch) > BATCH_AXES:
         axis, step = batch.index(min(batch)), 1
     elif max(shape) > MAX_EXTENT or math.prod(tiles) > MAX_TILES:

@@ -16,6 +16,8 @@ class Constants(NamedTuple):
     grid_launch_us: float = 0.1  # more for a grid that fills the GPU
     cluster_launch_us: float = 0.03  # more for each block of a cluster
     warpgroup_launch_us: float = 0.05  # more for each consumer
+    stream_launch_us: float = 0.1  # more for stream-K's scheduler
+    gather_launch_us: float = 0.3  # more to shift the first stage
 
     tensor_efficiency: float = 0.97
     throttling: float = 0.2  # how much longer cycles get under a sustained full load
@@ -30,6 +32,8 @@ class Constants(NamedTuple):
     straddle_requests: float = 1  # more for a row that lies across two cache lines
     latency_cycles: float = 800  # of a load, which the stages in flight must cover
     multicast_latency_cycles: float = 300
+    gather_cycles: float = 250  # of a step, for the loader's warps
+    gather_cycles_per_row: float = 4
     dram_efficiency: float = 0.92
     sharpness: float = 5  # how closely the mainloop follows its slowest resource: the exponent of a norm
 
@@ -37,9 +41,12 @@ class Constants(NamedTuple):
     staged_cycles: float = 0.05  # for each element that is stored through TMA
     transposed_cycles: float = 0.005  # more when it is transposed on the way
     box_cycles: float = 20  # for each box of such a store
+    shifted_cycles: float = 0.1  # for each element that is staged, and shifted into unaligned rows
+    shifted_row_cycles: float = 5  # for the ends of each such row
     direct_tile_cycles: float = 200  # to start storing a tile from registers
     direct_cycles: float = 0.2  # for each element that is stored from registers
     direct_transposed_cycles: float = 0.1
+    direct_unpaired_cycles: float = 0.2
     bias_cycles: float = 0.02  # for each element
     activation_cycles: float = 0.15
     addend_cycles: float = 0.3
@@ -47,7 +54,29 @@ class Constants(NamedTuple):
     exposed_epilogue: float = 0.1  # the share of an epilogue that another team's mainloop fails to hide
     reduction_cycles: float = 300
     reduction_cycles_per_element: float = 0.25
-    repack_efficiency: float = 0.6  # of the DRAM's rate
+    handover_cycles: float = 1000  # for a finisher to see its partners' flags
+    partner_cycles: float = 40  # for each partner
+    handover_cycles_per_element: float = 0.08  # of each partner's sums
+    handover_bytes_per_cycle: float = 5000  # through L2, on the whole GPU
+    repack_launch_us: float = 1.3
+    repack_efficiency: float = 0.8  # of the DRAM's rate
+
+    # The CUDA-core family. These are an SM's cycles for one warp's share of the work,
+    simt_load_cycles: float = 1.2
+    simt_fma_cycles: float = 0.3
+    simt_line_cycles: float = 1  # for each cache line that a load touches
+    simt_warp_cycles: float = 30  # to find its cells
+    simt_output_cycles: float = 3
+    simt_reduction_cycles: float = 0.6  # for each sum, each time that the ways are halved
+    # and these are the time that one block takes.
+    simt_launch_us: float = 1.0
+    simt_latency_cycles: float = 1100  # of a trip's loads
+    simt_block_cycles: float = 500  # to replace a block that has ended
+    simt_bytes_per_cycle: float = 35  # from L2 into one SM
+    simt_exchange_cycles: float = 10
+    simt_store_cycles: float = 15
+    simt_partner_cycles: float = 50  # for each sum that a finishing thread reads
+    simt_sharpness: float = 3
 
 
 @functools.cache

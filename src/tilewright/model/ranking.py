@@ -1,26 +1,24 @@
 """tw.suggest and tw.estimate, and the choice for calls that no library covers."""
 
-import functools
-import json
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
-from importlib import resources
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from tilewright.errors import InvalidTypeError, InvalidValueError, UnsupportedError
 from tilewright.hardware import Gpu
-from tilewright.kernels import Config
-from tilewright.kernels.hopper import space, work
-from tilewright.model import constants
-from tilewright.model.terms import Times, price
+from tilewright.kernels import Config, require_legal, require_supported
+from tilewright.kernels.table import Table
+from tilewright.model import candidates, constants
+from tilewright.model.pricing import pricing_of, times
 from tilewright.problem import Problem
 from tilewright.problem.gemm import whole_number
 from tilewright.problem.product import canonical
 from tilewright.runtime.present import resolve_gpu
 
-_SHORT_US = 30  # a longer kernel gains nothing by prefetching while the previous one ends
+_POOL = 12  # times as many configs as a shortlist needs
+_HANDICAPS = np.array([0.005, 0.01, 0.02])  # of log time, for each level of a lineage that two configs share
 
 
 @dataclass(frozen=True)
@@ -64,12 +62,11 @@ def suggest(
     top = whole_number("top", top, least=1)
     problem, record = _checked(problem, gpu)
     if among is None:
-        table = _space(problem.layout, record.shared_bytes, _fixed_split(problem))
-        return _ranked(problem, record, table, top, settle=True)
+        return _ranked(problem, record, candidates.tables(problem, record), top, settle=True)
     if isinstance(among, str | Config) or not isinstance(among, Iterable):
         raise InvalidTypeError(f"among is {among!r}, but must be a list of configs.")
-    configs = [space.require_legal(Config.parse(config), problem, record) for config in among]
-    return _ranked(problem, record, work.Table(configs), top, settle=False)
+    configs = [require_legal(Config.parse(config), problem, record) for config in among]
+    return _ranked(problem, record, candidates.by_family(configs), top, settle=False)
 
 
 def estimate(problem: Problem, config: Config | str, gpu: str | Gpu | None = None) -> Estimate:
@@ -81,18 +78,31 @@ def estimate(problem: Problem, config: Config | str, gpu: str | Gpu | None = Non
     return suggest(problem, gpu, among=[config])[0]
 
 
+def shortlist(problem: Problem, gpu: Gpu, count: int) -> list[Estimate]:
+    """The configs to measure, the model's best first.
+
+    The model errs alike on configs that are alike, so each is handicapped for every relative that is already listed.
+    """
+    pool = suggest(problem, gpu, top=_POOL * count)
+    lineages = [estimate.config.lineage for estimate in pool]
+    branches: dict[Hashable, int] = {}
+    paths = np.array([[branches.setdefault(x[: i + 1], len(branches)) for i in range(len(x))] for x in lineages])
+    scores, listed = np.log([estimate.time_us for estimate in pool]), []
+    for _ in range(min(count, len(pool))):
+        listed.append(pool[best := int(scores.argmin())])
+        scores += (paths == paths[best]) @ _HANDICAPS
+        scores[best] = np.inf
+    return listed
+
+
 def rank(problem: Problem, gpu: Gpu, configs: Sequence[Config]) -> list[Estimate]:
     """Legal configs, best first, each with the launch arguments that the model would give it."""
-    return _ranked(problem, gpu, work.Table(configs), len(configs), settle=True)
+    return _ranked(problem, gpu, candidates.by_family(configs), len(configs), settle=True)
 
 
 def untuned(problem: Problem, gpu: Gpu) -> Estimate:
     """The best of a small fixed set, which bounds how many kernels a program can ever compile."""
-    return _ranked(problem, gpu, _core(problem.layout, gpu.shared_bytes, _fixed_split(problem)), 1, settle=True)[0]
-
-
-def times(problem: Problem, table: work.Table, gpu: Gpu) -> Times:
-    return price(problem, table, work.count(problem, table, gpu), gpu, constants.fitted())
+    return _ranked(problem, gpu, candidates.tables(problem, gpu, core=True), 1, settle=True)[0]
 
 
 def _checked(problem: Any, gpu: str | Gpu | None) -> tuple[Problem, Gpu]:
@@ -101,39 +111,18 @@ def _checked(problem: Any, gpu: str | Gpu | None) -> tuple[Problem, Gpu]:
     if problem.empty:
         raise InvalidValueError(f"{problem} has no work to time: m, n, k and batch must each be at least 1.")
     record = resolve_gpu(gpu)
-    space.require_supported(problem, record)
+    require_supported(problem, record)
     return canonical(problem) if 1 in (problem.m, problem.n, problem.k) else problem, record
 
 
-def _ranked(problem: Problem, gpu: Gpu, table: work.Table, top: int, settle: bool) -> list[Estimate]:
-    priced = times(problem, table, gpu)
-    total = priced.total
+def _ranked(problem: Problem, gpu: Gpu, tables: Sequence[Table], top: int, settle: bool) -> list[Estimate]:
     estimates = []
-    for index in np.argsort(total, kind="stable")[:top]:
-        terms, limits = ({name: float(column[index]) for name, column in part.items()} for part in priced)
-        config = _settled(table.configs[index], total[index]) if settle else table.configs[index]
-        calibrated = gpu.name == constants.CALIBRATED_ON
-        estimates.append(Estimate(config, float(total[index]), terms, limits, gpu.name, calibrated))
-    return estimates
-
-
-def _settled(config: Config, time_us: float) -> Config:
-    """The launch's arguments that are best on average. The tuner tries others."""
-    return replace(config, overlap="late", prefetch=2 if time_us < _SHORT_US else 0)
-
-
-def _fixed_split(problem: Problem) -> int | None:
-    return space.invariant_split(problem.n, problem.k) if problem.batch_invariant else None
-
-
-@functools.cache
-def _space(layout: str, shared_limit: int, split: int | None) -> work.Table:
-    return work.Table([config for config in space.space(layout, shared_limit) if split in (None, config.split_k)])
-
-
-@functools.cache
-def _core(layout: str, shared_limit: int, split: int | None) -> work.Table:
-    """core.json is written by benchmarks/core.py."""
-    listed = map(Config.parse, json.loads(resources.files(__package__).joinpath("core.json").read_bytes())[layout])
-    configs = (space.deepest(c, min(shared_limit, c.shared_bytes)) for c in listed if split in (None, c.split_k))
-    return work.Table([config for config in configs if space.suits(config, layout, shared_limit)])
+    calibrated = gpu.name == constants.CALIBRATED_ON
+    for table in tables:
+        priced = times(problem, table, gpu)
+        total = priced.total
+        for index in np.argsort(total, kind="stable")[:top]:
+            terms, limits = ({name: float(column[index]) for name, column in part.items()} for part in priced)
+            config = pricing_of(table).settle(table.configs[index], priced, index) if settle else table.configs[index]
+            estimates.append(Estimate(config, float(total[index]), terms, limits, gpu.name, calibrated))
+    return sorted(estimates, key=lambda estimate: estimate.time_us)[:top]

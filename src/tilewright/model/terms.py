@@ -1,13 +1,10 @@
-"""Prices work counts. Every result is a column of microseconds, with one entry for each config."""
+"""What the pricing of every family shares. Each result is a column of microseconds, with an entry for each config."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from tilewright.hardware import Gpu
-from tilewright.kernels.hopper.work import Column, Table, Work
-from tilewright.model.constants import Constants
-from tilewright.problem import Problem
+from tilewright.kernels.table import Column
 
 
 class Times(NamedTuple):
@@ -19,73 +16,7 @@ class Times(NamedTuple):
         return np.asarray(sum(self.terms.values()))
 
 
-def price(problem: Problem, t: Table, w: Work, gpu: Gpu, c: Constants) -> Times:
-    cycle = 1 / gpu.clock_mhz
-    limits = _limits(t, w, gpu, c)
-    mainloop = _norm(list(limits.values()), c.sharpness).sum(axis=0)
-    rounds = w.rounds.sum(axis=0)
-
-    finish = _finishing_cycles(problem, t, w, c) * cycle
-    covered = (t["pingpong"] > 0) | (w.resident[0] > 1)  # another team's mainloop runs meanwhile
-    exposed = np.where(covered, np.maximum(finish * c.exposed_epilogue, finish - mainloop / rounds), finish)
-    reduction = c.reduction_cycles + t["tile_rows"] * t["tile_cols"] * c.reduction_cycles_per_element
-    repack = w.repacks * c.launch_us + w.repacked_bytes / (gpu.dram_gbs * 1e3 * c.repack_efficiency)
-    launch = c.launch_us + (t["cluster"] - 1) * c.cluster_launch_us + t["consumers"] * c.warpgroup_launch_us
-    room = t["blocks_per_sm"] > w.resident[1]  # for the next kernel to set up beside this one
-    terms = {
-        "repack": repack,
-        "launch": launch + ~room * c.crowded_launch_us + w.sms / gpu.sms * c.grid_launch_us,
-        "mainloop": mainloop,
-        "reduction": (t["split_k"] > 1) * rounds * reduction * cycle,
-        "epilogue": finish + (rounds - 1) * exposed,
-    }
-    return Times(terms, {name: limit.sum(axis=0) for name, limit in limits.items()})
-
-
-def _limits(t: Table, w: Work, gpu: Gpu, c: Constants) -> dict[str, Column]:
-    """For the full waves and for the last one. Some resources are an SM's own, and the others the whole GPU's."""
-    cycle = 1 / gpu.clock_mhz
-    path = w.rounds * w.steps * cycle  # microseconds for each cycle that a step takes on the busiest SM
-    multicast = t["cluster"] > t["split_k"]
-    dram_us = w.dram_bytes / (gpu.dram_gbs * 1e3)
-    tensor_us = w.total_steps * w.tensor_cycles * cycle / gpu.sms
-    # The clock falls as the tensor cores get busier for longer.
-    load = w.total_steps / (gpu.sms * w.rounds.sum(axis=0) * w.steps)
-    slowdown = 1 + c.throttling * load * tensor_us / (tensor_us + c.burst_us)
-    latency = c.latency_cycles + multicast * c.multicast_latency_cycles
-    return {
-        "tensor cores": path * w.tensor_cycles * slowdown / c.tensor_efficiency,
-        "issue": path * (c.step_cycles + multicast * c.multicast_step_cycles) / w.resident**c.overlap_exponent,
-        "shared memory": path * w.shared_bytes * slowdown / c.shared_bytes_per_cycle,
-        "SM's link": path * (w.arriving_bytes / c.sm_bytes_per_cycle + w.requests * c.request_cycles),
-        "latency": path * latency / ((t["stages"] - 1) * w.resident),
-        "L2": w.share
-        * cycle
-        * 132
-        / gpu.sms
-        * (w.total_requests + w.total_straddles * c.straddle_requests)
-        / c.l2_requests_per_cycle,
-        "DRAM": w.share * dram_us / c.dram_efficiency,
-    }
-
-
-def _norm(parts: list[Column], exponent: float) -> Column:
+def norm(parts: list[Column], exponent: float) -> Column:
     """A little more than the largest part, since resources never overlap perfectly."""
     largest = np.maximum.reduce(parts) + 1e-12
     return np.asarray(largest * sum((part / largest) ** exponent for part in parts) ** (1 / exponent))
-
-
-def _finishing_cycles(problem: Problem, t: Table, w: Work, c: Constants) -> Column:
-    """From a tile's last wgmma to the next tile's first."""
-    elements = t["tile_rows"] * t["tile_cols"] / t["split_k"]
-    boxes = t["tile_rows"] / 64 * t["tile_cols"] / t["col_unit"]
-    staged = elements * (c.staged_cycles + t["swap"] * c.transposed_cycles) + boxes * c.box_cycles
-    direct = c.direct_tile_cycles + w.tile_outputs / t["split_k"] * (
-        c.direct_cycles + t["swap"] * c.direct_transposed_cycles
-    )
-    epilogue = problem.epilogue
-    terms = (
-        epilogue.bias * c.bias_cycles + bool(epilogue.activation) * c.activation_cycles + epilogue.c * c.addend_cycles
-    )
-    lone = np.where(t["consumers"] - t["pingpong"] == 1, c.lone_epilogue, 1)
-    return np.asarray(c.tile_cycles + (np.where(w.staged, staged, direct) + elements * terms) * lone)

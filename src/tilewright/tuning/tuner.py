@@ -78,7 +78,7 @@ class Tuner:
         self._writer = Writer(self._path, site.gpu)
         library = Library(self._path)
         stored = {entry.problem: entry for entry in library.entries_for(site.gpu)}
-        ranked = {p: model.suggest(p, site.gpu, top=self._top if site.opener else 1) for p in problems}
+        ranked = {p: model.shortlist(p, site.gpu, self._top if site.opener else 1) for p in problems}
         kept = {p: stored[p] for p in problems if p in stored and self._is_settled(stored[p], len(ranked[p]))}
         # What costs the workload most comes first, in case the run is cut short.
         problems.sort(key=lambda p: (p not in kept, -workload.counts[p] * ranked[p][0].time_us))

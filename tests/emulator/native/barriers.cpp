@@ -77,6 +77,16 @@ bool elect() {
   return self->index % WARP == 0;
 }
 
+float exchange(float value, int mask) {
+  self->offered = value;
+  meet(own_warp(), "exchange", [&] {
+    if (own_warp().live < WARP) fault("an exchange needs a whole warp");
+    Thread* lanes = self - self->index % WARP;
+    for (int lane = 0; lane < WARP; ++lane) lanes[lane].received = lanes[lane ^ mask].offered;
+  });
+  return self->received;
+}
+
 void sync_warp() { just_meet(own_warp(), "sync_warp"); }
 void sync_block() { just_meet(self->block->meeting, "sync_block"); }
 void sync_cluster() { just_meet(cluster.meeting, "sync_cluster"); }

@@ -34,7 +34,7 @@ void rank_threads(std::vector<Thread*>& ranked) {
   for (u32 place = 0; place < block_warps * launch.cluster_size; ++place)
     for (u32 lane = 0; lane < WARP; ++lane) {
       const u32 warp = launch.warp_order[place];
-      const u32 index = warp % block_warps * WARP + (launch.backwards ? WARP - 1 - lane : lane);
+      const u32 index = warp % block_warps * WARP + (launch.lanes_backwards ? WARP - 1 - lane : lane);
       if (index >= launch.threads) continue;
       Thread& thread = cluster.blocks[warp / block_warps].threads[index];
       thread.rank = ranked.size();
@@ -46,6 +46,7 @@ void thread_life() {
   launch.kernel(launch.params);
   Block& block = *self->block;
   if (!self->stores.empty()) fault("it exits with a TMA store that has not been waited for");
+  if (!self->copies.empty()) fault("it exits with a cp.async that has not been waited for");
   if (self->mmas != own_warpgroup().finished_mmas) fault("it exits with a wgmma that has not been waited for");
   self->exited = true;
   for (Meeting* meeting : {&own_warp(), &own_warpgroup().meeting, &block.meeting, &cluster.meeting}) leave(*meeting);
@@ -62,7 +63,7 @@ void run_clusters() {
     cluster = {};
     cluster.blocks.resize(launch.cluster_size);
     for (u32 rank = 0; rank < launch.cluster_size; ++rank)
-      set_up(cluster.blocks[rank], launch.backwards ? launch.clusters - 1 - turn : turn, rank);
+      set_up(cluster.blocks[rank], launch.clusters_backwards ? launch.clusters - 1 - turn : turn, rank);
     rank_threads(ranked);
     run_threads(ranked, thread_life);
     if (cluster.meeting.live) report_deadlock();

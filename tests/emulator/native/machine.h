@@ -36,7 +36,7 @@ struct Launch {
   u64 region_count, clusters, cluster_size, threads, shared_bytes;
   u64 registers;  // of each thread, at the start
   u64 dependent;
-  u64 backwards;  // the order of clusters, and of a warp's lanes
+  u64 clusters_backwards, lanes_backwards;  // the order in which they run
   u64 max_steps;
 };
 
@@ -53,8 +53,9 @@ struct Span {
   u32 offset, bytes;
 };
 
-struct PendingStore {
-  Span source;
+// A TMA store's source, or a cp.async's target.
+struct Pending {
+  Span span;
   u32 group;
 };
 
@@ -68,9 +69,10 @@ struct Thread {
 
   u32 matrix_address;  // its operands of a stmatrix
   Vector<u32, 4> matrix_registers;
-  u32 fences, store_groups, mma_groups;  // how many it has made
+  float offered, received;                            // in an exchange
+  u32 fences, copy_groups, store_groups, mma_groups;  // how many it has made
   u64 mmas;
-  std::vector<PendingStore> stores;
+  std::vector<Pending> copies, stores;
 };
 
 // A place where all of some threads must come together, except those that have exited.

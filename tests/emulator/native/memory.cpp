@@ -69,7 +69,7 @@ void check_async_read(const Block& block, u32 offset, u64 since, const char* wha
     fault("%s races with a write to offset %u: it began before the data had been waited for, or the memory was "
           "released before it had finished", what, offset);
   if (unit.writer && block.threads[unit.writer - 1].fences == unit.writer_fences)
-    fault("%s reads offset %u, but its writer, thread %d, has not run tma_store_fence", what, offset,
+    fault("%s reads offset %u, but its writer, thread %d, has not run async_read_fence", what, offset,
           unit.writer - 1);
 }
 
@@ -110,6 +110,11 @@ using namespace emulator;
 
 // The block's other threads may learn of it through a barrier, so one thread's wait counts for them all.
 void wait_for_previous_kernel() { self->block->may_touch_global = true; }
+
+// Earlier clusters have ended, and later ones may never start while this one waits.
+void await_value(const u64* address, u64 value) {
+  if (load_global(address) != value) fault("deadlock: it awaits a value that no earlier cluster has published");
+}
 
 u32 peer_address(u32 address, u32 rank) {
   if (rank >= launch.cluster_size) fault("peer_address names block %u of a cluster of %llu", rank, launch.cluster_size);

@@ -33,6 +33,7 @@ void check_global(const void* address, u32 bytes, u32 alignment, Access access);
 void* own_shared(u32 address, u32 bytes, u32 alignment, Access access);
 void set_registers(int count, bool grow);
 void store_matrices(u32 address, Vector<u32, 4> registers, int count, bool transposed);
+void wait_for_copies(int pending);
 void wait_for_stores(int pending);
 void issue_mma(MmaShape shape, float* sums, u64 x, u64 y, bool add);
 void wait_for_mmas(int pending);
@@ -48,6 +49,7 @@ inline u32 block_index() { return emulator::position.block; }
 inline u32 block_count() { return emulator::position.blocks; }
 int warp_index();
 bool elect();
+float exchange(float value, int mask);
 
 void sync_warp();
 void sync_block();
@@ -73,8 +75,12 @@ template <class T> void store_global(T* address, T value) {
   emulator::check_global(address, sizeof(T), alignof(T), emulator::WRITE);
   *address = value;
 }
+template <class T> T* settled(T* address) { return address; }
 inline void add_global(u64* address, u64 value) { store_global(address, load_global(address) + value); }
 inline void prefetch_l2(const void*) {}
+
+inline void publish(u64* address, u64 value) { store_global(address, value); }
+void await_value(const u64* address, u64 value);
 
 inline u32 shared_base() { return emulator::position.shared_base; }
 template <class T> T load_shared(u32 address) {
@@ -83,6 +89,10 @@ template <class T> T load_shared(u32 address) {
 template <class T> void store_shared(u32 address, T value) {
   *(T*)emulator::own_shared(address, sizeof(T), alignof(T), emulator::WRITE) = value;
 }
+
+void copy_async(u32 destination, const void* source, int bytes);
+void copy_async_commit();
+template <int PENDING> void copy_async_wait() { emulator::wait_for_copies(PENDING); }
 
 u32 peer_address(u32 address, u32 rank);
 void store_peer(u32 address, Vector<float, 4> value, u32 barrier);
@@ -111,7 +121,7 @@ inline void tma_prefetch_map(const TensorMap*) {}
 inline void tma_prefetch(const TensorMap*, Coordinates) {}
 void tma_load(u32 destination, const TensorMap* map, Coordinates at, u32 barrier);
 void tma_load_multicast(u32 destination, const TensorMap* map, Coordinates at, u32 barrier, u16 ranks);
-void tma_store_fence();
+void async_read_fence();
 void tma_store(const TensorMap* map, Coordinates at, u32 source);
 void tma_store_commit();
 template <int PENDING> void tma_store_wait() { emulator::wait_for_stores(PENDING); }
@@ -125,6 +135,7 @@ inline void pin(float&) {}
 
 // ---- Arithmetic
 
+inline u32 funnel_right(u32 low, u32 high, u32 bits) { return ((u64)high << 32 | low) >> bits % 32; }
 inline float from_bits(u32 bits) { return __builtin_bit_cast(float, bits); }
 float widen(fp16 value);
 u32 pack_fp16(float low, float high);

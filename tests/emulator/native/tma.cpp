@@ -60,8 +60,8 @@ void wait_for_stores(int pending) {
   auto& stores = self->stores;
   auto store = stores.begin();
   for (; store != stores.end() && store->group + pending < self->store_groups; ++store)
-    for (u32 at = 0; at < store->source.bytes; at += UNIT)
-      --self->block->shadow[(store->source.offset + at) / UNIT].pending_stores;
+    for (u32 at = 0; at < store->span.bytes; at += UNIT)
+      --self->block->shadow[(store->span.offset + at) / UNIT].pending_stores;
   stores.erase(stores.begin(), store);
 }
 
@@ -82,7 +82,7 @@ void tma_load_multicast(u32 destination, const TensorMap* map, Coordinates at, u
   yield();
 }
 
-void tma_store_fence() { ++self->fences; }
+void async_read_fence() { ++self->fences; }
 void tma_store_commit() { ++self->store_groups; }
 
 void tma_store(const TensorMap* map, Coordinates at, u32 source) {

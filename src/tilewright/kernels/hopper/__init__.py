@@ -1,1 +1,1 @@
-"""The Hopper family: TMA, wgmma, warp-specialised and persistent. gemm.cu is the place to start."""
+"""The Hopper family: TMA, wgmma and clusters, for 16-bit operands."""

@@ -1,34 +1,35 @@
-"""The free choices of a Hopper kernel, what follows from them, and their spelling as text."""
+"""The free choices of a Hopper kernel, and what follows from them."""
 
 import dataclasses
 import math
 import re
+from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import Any
+from typing import Self
 
-from tilewright.errors import InvalidTypeError, InvalidValueError
+from tilewright.kernels.config import Config
 
 TILE_K = 64  # 128 bytes: one line of the widest swizzle
 MAX_SHARED_BYTES = 227 << 10
 SM_SHARED_BYTES = 228 << 10
 SYSTEM_SHARED_BYTES = 1 << 10  # what the hardware sets aside for each resident block
-OVERLAPS = ("none", "late", "early")
-
-_TEXT = re.compile(
-    r"hopper-(?P<tile_rows>\d{1,4})x(?P<tile_cols>\d{1,4})-wg(?P<consumers>\d)-stages(?P<stages>\d{1,3})"
-    r"(?P<pingpong>-pingpong)?(?:-cluster(?P<cluster_rows>\d\d?)x(?P<cluster_cols>\d\d?))?"
-    r"(?:-split(?P<split_k>\d\d?))?(?P<swap>-swap)?(?P<direct>-direct)?"
-    r"(?:-band(?P<band>\d{1,4}))?(?:-(?P<overlap>late|early))?(?:-prefetch(?P<prefetch>\d\d?))?"
-)
 
 
 @dataclass(frozen=True)
-class HopperConfig:
+class HopperConfig(Config):
     """Rows and columns are the tile's own: m and n, or n and m when the operands are swapped.
 
     >>> str(HopperConfig(128, 256, consumers=2, stages=4, cluster_rows=2, overlap="late"))
     'hopper-128x256-wg2-stages4-cluster2x1-late'
     """
+
+    PATTERN = re.compile(
+        r"hopper-(?P<tile_rows>\d{1,4})x(?P<tile_cols>\d{1,4})-wg(?P<consumers>\d)-stages(?P<stages>\d{1,3})"
+        r"(?P<pingpong>-pingpong)?(?:-cluster(?P<cluster_rows>\d\d?)x(?P<cluster_cols>\d\d?))?"
+        r"(?:-split(?P<split_k>\d\d?))?(?P<swap>-swap)?(?P<direct>-direct)?(?:-gather(?P<gather>A|B|AB))?"
+        r"(?:-stream(?P<stream>\d{1,5}))?(?:-band(?P<band>\d{1,4}))?(?:-(?P<overlap>late|early))?"
+        r"(?:-prefetch(?P<prefetch>\d\d?))?"
+    )
 
     tile_rows: int
     tile_cols: int
@@ -39,54 +40,53 @@ class HopperConfig:
     cluster_cols: int = 1
     split_k: int = 1  # blocks of a cluster that share one tile's K range
     swap: bool = False  # compute the transpose, so that a small or awkward m is fitted in steps of 8
-    direct: bool = False  # store from registers. Otherwise through TMA, when D's type and alignment allow it
+    direct: bool = False  # store from registers. Otherwise through shared memory, when D is 16-bit
+    gather: str = ""  # "A", "B" or "AB": the operands that the loader's warps read in place, at any alignment
 
     # The rest are arguments of the launch, and need no other binary.
     band: int = 8  # tile rows that are walked together
-    overlap: str = "none"  # dependent launch: the next kernel may set up "early", or "late", after our last load
     prefetch: int = 0  # K blocks to bring into L2 while the previous kernel ends
 
-    @classmethod
-    def parse(cls, text: Any) -> "HopperConfig":
-        if isinstance(text, cls):
-            return text
-        if not isinstance(text, str):
-            raise InvalidTypeError(f"config is {text!r}, but must be a config from tw.suggest, or its text.")
-        match = _TEXT.fullmatch(text.strip())
-        if match is None:
-            raise InvalidValueError(
-                f"{text!r} is not a config. One looks like 'hopper-128x256-wg2-stages4-cluster2x1-late'; "
-                "`tilewright suggest M N K` lists some."
-            )
-        parts = {name: part for name, part in match.groupdict().items() if part}
-        values: dict[str, Any] = {name: int(v) if v.isdigit() else v.startswith("-") or v for name, v in parts.items()}
-        return cls(**values)
-
-    def __str__(self) -> str:
-        launch = {
-            f"band{self.band}": self.band != 8,
-            self.overlap: self.overlap != "none",
-            f"prefetch{self.prefetch}": self.prefetch != 0,
-        }
-        return "-".join([self.kernel_text, *(word for word, present in launch.items() if present)])
-
-    @property
-    def kernel_text(self) -> str:
-        """The part of the text that the binary depends on."""
-        words = {
+    def _kernel_words(self) -> dict[str, bool]:
+        return {
             f"hopper-{self.tile_rows}x{self.tile_cols}-wg{self.consumers}-stages{self.stages}": True,
             "pingpong": self.pingpong,
             f"cluster{self.cluster_rows}x{self.cluster_cols}": (self.cluster_rows, self.cluster_cols) != (1, 1),
             f"split{self.split_k}": self.split_k != 1,
             "swap": self.swap,
             "direct": self.direct,
+            f"gather{self.gather}": self.gather != "",
         }
-        return "-".join(word for word, present in words.items() if present)
+
+    def _launch_words(self) -> dict[str, bool]:
+        band, prefetch = {f"band{self.band}": self.band != 8}, {f"prefetch{self.prefetch}": self.prefetch != 0}
+        return band | super()._launch_words() | prefetch
 
     @property
-    def compiled(self) -> "HopperConfig":
-        """This config with the launch's arguments at their defaults: equal for all that share a binary."""
+    def kernel_text(self) -> str:
+        return super().kernel_text + "-stream" * bool(self.stream)
+
+    @property
+    def compiled(self) -> Self:
         return dataclasses.replace(self, band=8, overlap="none", prefetch=0)
+
+    @property
+    def tile(self) -> tuple[int, int]:
+        return (self.tile_cols, self.tile_rows) if self.swap else (self.tile_rows, self.tile_cols)
+
+    @property
+    def lineage(self) -> tuple[Hashable, ...]:
+        method = (self.split_k > 1, self.stream > 0, self.gather)
+        return method, (self.tile_rows, self.pingpong, self.swap), (self.cluster_rows, self.cluster_cols, self.split_k)
+
+    @property
+    def gather_x(self) -> bool:
+        """Whether the operand along the tile's rows is gathered."""
+        return ("B" if self.swap else "A") in self.gather
+
+    @property
+    def gather_y(self) -> bool:
+        return ("A" if self.swap else "B") in self.gather
 
     @property
     def teams(self) -> int:
@@ -99,13 +99,13 @@ class HopperConfig:
 
     @property
     def threads(self) -> int:
-        """Registers change hands by whole warpgroups, so the loader has one unless there is no need to trade."""
-        return 128 * self.consumers + (32 if self.consumers == 1 else 128)
+        """The loader has a whole warpgroup if it gathers, or trades registers with several consumers."""
+        return 128 * self.consumers + (128 if self.consumers > 1 or self.gather else 32)
 
     @property
     def registers(self) -> tuple[int, int]:
         """The loader's and each consumer's share of what the block starts with; zeros when they do not trade."""
-        return {2: (40, 232), 3: (32, 160)}.get(self.consumers, (0, 0))
+        return {2: (88, 208) if self.gather else (40, 232), 3: (32, 160)}.get(self.consumers, (0, 0))
 
     @property
     def cluster(self) -> int:
@@ -121,6 +121,11 @@ class HopperConfig:
         return (self.tile_rows + self.tile_cols) * TILE_K * 2
 
     @property
+    def slot_bytes(self) -> int:
+        """Of the sums that one cluster hands over under stream-K."""
+        return self.cluster * self.tile_rows * self.tile_cols * 4
+
+    @property
     def store_chunk(self) -> int:
         """Columns that a staging buffer holds: 64 where the stages leave room."""
         if self.direct:
@@ -134,7 +139,8 @@ class HopperConfig:
     def _shared_bytes(self, chunk: int) -> int:
         staging = self.consumers * 4 * 2 * 16 * chunk * 2
         bias = self.teams * 4 * (self.tile_rows if self.swap else self.tile_cols)
-        return self.stages * (self.stage_bytes + 16) + staging + bias + 8
+        overhang = 16 * (self.gather_x * self.tile_rows + self.gather_y * self.tile_cols // self.col_unit * TILE_K)
+        return self.stages * (self.stage_bytes + overhang + 16) + staging + bias + 8
 
     @property
     def blocks_per_sm(self) -> int:

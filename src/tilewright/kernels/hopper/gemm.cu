@@ -2,17 +2,21 @@
 // X and Y are A and B. With SWAP they are B and A, which puts m on wgmma's finely divisible N axis.
 //
 // Roles
-//   loader     one thread, after the consumers. Fills the ring of stages by TMA, and runs ahead into later tiles.
+//   loader     after the consumers. One thread fills the ring of stages by TMA, or a warpgroup gathers unaligned rows.
 //   consumers  warpgroups, in one team that shares each tile (cooperative), or in two that take tiles in turn, so
 //              that one's epilogue hides behind the other's mainloop (ping-pong).
 // Barriers
-//   full[stage]   the loader arrives once, and names the bytes that the stage will receive, from whichever block
+//   full[stage]   the loader arrives once, and names the bytes that TMA will bring, from whichever block.
+//                 Each gathering warp arrives too
 //   empty[stage]  each warp of the team that read the stage arrives, from every block of the multicast group
 //   turn[team]    ping-pong only: the other team arrives once it has issued its tile's last wgmma
 // Nothing reads or writes global memory before wait_for_previous_kernel, so all set-up may overlap that kernel.
 #include "expression.cuh"
-#include "mainloop.cuh"
+#include "loader.cuh"
+#include "multiplier.cuh"
+#include "partners.cuh"
 #include "reduction.cuh"
+#include "shifting_store.cuh"
 #include "store.cuh"
 
 struct Params {
@@ -20,6 +24,7 @@ struct Params {
   OutputParams d;
   ExpressionParams expression;
   ScheduleParams schedule;
+  HandoverParams handover;
   int prefetch_blocks;  // K blocks to send for while the previous kernel ends
   int next_starts_early;  // whether the next kernel may start its set-up at once, or only after our last load
 };
@@ -27,7 +32,8 @@ struct Params {
 using Reduction = Either<(SPLIT_K > 1), ClusterReduction, NoReduction>;
 using Addend = Either<SAME<CType, void>, void, GlobalTile<CType, C_PAIRED>>;
 using Expression = Either<FUSED, Fused<Addend, ACTIVATED, OUTPUT_WIDTH, SWAP, TEAM_THREADS>, Scale>;
-using Store = Either<TMA_STORE, Either<SWAP, TransposingTmaStore, TmaStore>, DirectStore>;
+using Store = Either<TMA_STORE, Either<SWAP, TransposingTmaStore, TmaStore>,
+                     Either<SHIFTING_STORE, ShiftingStore, DirectStore>>;
 
 TW_DEVICE void produce(const Params& p) {
   const Scheduler scheduler{p.schedule};
@@ -57,8 +63,7 @@ TW_DEVICE void consume(const Params& p, Consumer self) {
 
   for (int turn = team; scheduler.has(turn); turn += TEAMS) {
     const Work work = scheduler.work(turn);
-    expression.prepare(work);
-    store.prepare(work);
+    if (work.finishes) expression.prepare(work);
     if (TEAMS > 1 && turn > 0) {
       multiplier.ring.skip(p.schedule.k_blocks);  // the other team's tile
       ptx::barrier_sync(TURN_BARRIER + team, TEAMS * TEAM_THREADS);
@@ -66,6 +71,14 @@ TW_DEVICE void consume(const Params& p, Consumer self) {
     multiplier.multiply(work, sums, [&] {
       if (TEAMS > 1 && scheduler.has(turn + 1)) ptx::barrier_arrive(TURN_BARRIER + 1 - team, TEAMS * TEAM_THREADS);
     });
+    if constexpr (STREAM_K) {
+      const Partners partners{p.handover, self};
+      if (!work.finishes) {
+        partners.give(work, sums);
+        continue;
+      }
+      partners.collect(work, sums);
+    }
     expression.begin();
     Reduction::reduce(self, sums, [&](auto fragment) {
       expression.apply(fragment, work);
@@ -81,8 +94,8 @@ TW_KERNEL(THREADS, BLOCKS_PER_SM) KERNEL_NAME(TW_PARAMS(Params) p) {
   const int warp = ptx::warp_index();
 
   if (warp == LOADER_WARP && ptx::elect()) {
-    ptx::tma_prefetch_map(&p.x.map);
-    ptx::tma_prefetch_map(&p.y.map);
+    if (!GATHER_X) ptx::tma_prefetch_map(&p.x.map);
+    if (!GATHER_Y) ptx::tma_prefetch_map(&p.y.map);
     if (TMA_STORE) ptx::tma_prefetch_map(&p.d.map);
   }
   if (warp == 0 && ptx::elect()) {
@@ -95,7 +108,7 @@ TW_KERNEL(THREADS, BLOCKS_PER_SM) KERNEL_NAME(TW_PARAMS(Params) p) {
 
   if (warp >= LOADER_WARP) {
     if constexpr (LOADER_REGISTERS > 0) ptx::shrink_registers<LOADER_REGISTERS>();
-    if (warp == LOADER_WARP && ptx::elect()) produce(p);
+    if (GATHERS || (warp == LOADER_WARP && ptx::elect())) produce(p);
     ptx::sync_warp();
     Reduction::stand_by();
   } else {

@@ -4,32 +4,29 @@ import math
 from typing import Any
 
 from tilewright.kernels import arguments
-from tilewright.kernels.hopper import source
+from tilewright.kernels.hopper import source, stream
 from tilewright.kernels.hopper.config import TILE_K, HopperConfig
-from tilewright.kernels.hopper.space import k_major
+from tilewright.kernels.hopper.rules import k_major
 from tilewright.problem.gemm import FULL_ALIGNMENT
 from tilewright.problem.product import Product
 from tilewright.problem.view import View
 from tilewright.runtime.kernel import Launch, TensorMap
 
 
-def tma_can_store(d: View) -> bool:
-    """TMA clips stores in whole units of 16 bytes, so rows must end on one as well as start on one."""
-    return d.itemsize == 2 and d.row_alignment == FULL_ALIGNMENT and d.shape[-1] % 8 == 0
+def launch(config: HopperConfig, product: Product, scratch: int) -> tuple[Launch, int]:
+    """The product needs no copies, and has two batch axes at most. Scratch memory is free from offset `scratch`.
 
-
-def launch(config: HopperConfig, product: Product) -> Launch:
-    """The product's operands must be fully aligned, and it may have two batch axes at most."""
+    Also returns how much scratch memory must exist for this launch.
+    """
     x, y, d, c = product.a, product.b.transposed, product.d, product.c
     if config.swap:
         x, y, d, c = y, x, d.transposed, c and c.transposed
-    tma_store = not config.direct and tma_can_store(product.d)
     variant = source.Variant(
         x.dtype,
         d.dtype,
         product.layout,
-        store="tma" if tma_store else "pairs" if arguments.paired(d) and not config.swap else "elements",
-        epilogue="full" if product.activation or c else "scale" if product.inputs.keys() == {"a", "b"} else "bias",
+        store=_store(config, product.d),
+        epilogue="full" if product.activation or c else "scale" if arguments.is_plain(product) else "bias",
         c_dtype=c.dtype if c else None,
         c_paired=c is not None and arguments.paired(c) and not config.swap,
     )
@@ -41,34 +38,65 @@ def launch(config: HopperConfig, product: Product) -> Launch:
         band=config.band // config.cluster_rows,
         k_blocks=max(math.ceil(product.k / TILE_K), config.split_k),  # every share gets one, if only of zeros
     )
+    clusters, slots = schedule["total"], 0
+    if config.stream:
+        schedule["stream"], clusters, slots = _stream(config, schedule["total"], schedule["k_blocks"])
+    warps = config.cluster * config.consumers * 4
+    handover, scratch_bytes = arguments.handover(scratch, slots * config.slot_bytes, slots * warps)
     values = {
-        "x": _operand(x, x_k_major, config.tile_rows, config.cluster_cols, 64),
-        "y": _operand(y, y_k_major, config.tile_cols, config.cluster_rows, config.col_unit),
-        "d": {"map": _output_map(config, product.d)} if tma_store else {"matrix": arguments.matrix(d)},
+        "x": _operand(x, x_k_major, config.gather_x, config.tile_rows, 64),
+        "y": _operand(y, y_k_major, config.gather_y, config.tile_cols, config.col_unit),
+        "d": {"map": _output_map(config, product.d)} if variant.store == "tma" else {"matrix": arguments.matrix(d)},
         "expression": arguments.expression(product, c),
         "schedule": schedule,
+        "handover": handover,
         "prefetch_blocks": config.prefetch,
         "next_starts_early": int(config.overlap == "early"),
     }
-    return Launch(
-        source.kernel(config.compiled, variant),
-        clusters=schedule["total"],
-        arguments=values,
-        persistent=config.split_k == 1,
-        dependent=config.overlap != "none",
-    )
+    kernel, persistent = source.kernel(config.compiled, variant), config.split_k == 1 and not config.stream
+    return Launch(kernel, clusters, values, persistent, dependent=config.overlap != "none"), scratch_bytes
 
 
-def _operand(view: View, k_contiguous: bool, tile: int, parts: int, strip: int) -> dict[str, Any]:
+def _store(config: HopperConfig, d: View) -> str:
+    """TMA clips stores in whole units of 16 bytes, so its rows must end on one as well as start on one."""
+    if not config.direct and d.itemsize == 2:
+        if d.row_alignment == FULL_ALIGNMENT and d.shape[-1] % 8 == 0:
+            return "tma"
+        if d.has_rows and not config.swap:
+            return "shifting"
+    return "pairs" if arguments.paired(d) and not config.swap else "elements"
+
+
+def _stream(config: HopperConfig, cells: int, k_blocks: int) -> tuple[dict[str, Any], int, int]:
+    """A StreamScheduler's argument, the clusters of its grid, and the slots that they fill with sums."""
+    elements = config.tile_rows * config.tile_cols
+    plan = stream.Plan(*map(int, stream.plan(cells, config.stream, k_blocks, elements, config.split_k)))
+    middle_blocks, longer = divmod(k_blocks - plan.head - plan.tail, plan.middles or 1)
+    values = {
+        "whole_turns": plan.whole_turns,
+        "cells": arguments.divisor(plan.cells),
+        "middles": plan.middles,
+        "helpers": plan.helpers,
+        "head_end": plan.head,
+        "middle_blocks": middle_blocks,
+        "longer": longer,
+        "tail_begin": k_blocks - plan.tail,
+    }
+    return values, config.stream if plan.whole_turns else plan.busy, plan.cells * plan.partners
+
+
+def _operand(view: View, k_contiguous: bool, gathered: bool, tile: int, strip: int) -> dict[str, Any]:
     """`view` is [..., rows, k]. The boxes are those of KMajorTile and RowMajorTile, in operand.cuh."""
+    rows, k = view.shape[-2:]
+    if gathered:
+        return {"matrix": arguments.matrix(view if k_contiguous else view.transposed), "k": k}
     outer_stride, inner_stride = arguments.with_batch_axes(view).strides[:2]
     values: dict[str, Any] = {"outer_step": int(outer_stride != 0), "inner_step": int(inner_stride != 0)}
     if not k_contiguous:
-        return values | {"map": _tensor_map(view.transposed, strip, TILE_K // parts)}
-    rows, part_rows = view.shape[-2], tile // parts
-    values["map"] = _tensor_map(view, TILE_K, min(part_rows, rows))
-    if rows > part_rows and rows % part_rows:
-        values["edge_map"] = _tensor_map(view, TILE_K, rows % part_rows)
+        return values | {"map": _tensor_map(view.transposed, strip, TILE_K)}
+    values["map"] = _tensor_map(view, TILE_K, min(tile, rows))
+    if rows > tile and rows % tile:
+        values["edge_map"] = _tensor_map(view, TILE_K, rows % tile)
     return values
 
 

@@ -3,12 +3,14 @@
 #include "constants.cuh"
 #include "scheduler.cuh"
 
-using Scheduler = TileScheduler<TILE_ROWS, TILE_COLS, CLUSTER_ROWS, CLUSTER_COLS, SPLIT_K>;
+using Tiles = TileScheduler<TILE_ROWS, TILE_COLS, CLUSTER_ROWS, CLUSTER_COLS, SPLIT_K>;
+using Scheduler = Either<STREAM_K, StreamScheduler<Tiles>, Tiles>;
 using Place = Scheduler::Place;
 
 constexpr int WARPGROUP = 128;
 constexpr int TEAM_THREADS = CONSUMERS / TEAMS * WARPGROUP, TEAM_WARPS = TEAM_THREADS / 32;
 constexpr int SLABS = TILE_ROWS / 64 / (CONSUMERS / TEAMS);  // 64-row slabs for each warpgroup
+constexpr bool GATHERS = GATHER_X || GATHER_Y;
 using Accumulators = float[SLABS][TILE_COLS / 2];
 
 // Named barriers. 0 is the whole block's.
@@ -18,7 +20,10 @@ constexpr int TURN_BARRIER = 1, TEAM_BARRIER = TURN_BARRIER + TEAMS, STORE_BARRI
 constexpr int X_BYTES = TILE_ROWS * TILE_K * 2, Y_BYTES = TILE_COLS * TILE_K * 2, STAGE_BYTES = X_BYTES + Y_BYTES;
 constexpr int STAGING_AT = STAGES * STAGE_BYTES;
 constexpr int WARP_STAGING_BYTES = 2 * 16 * STORE_CHUNK * 2;
-constexpr int SCRATCH_AT = STAGING_AT + CONSUMERS * 4 * WARP_STAGING_BYTES;
+constexpr int OVERHANG_AT = STAGING_AT + CONSUMERS * 4 * WARP_STAGING_BYTES;
+constexpr int X_OVERHANG_BYTES = GATHER_X * TILE_ROWS * 16;
+constexpr int OVERHANG_BYTES = X_OVERHANG_BYTES + GATHER_Y * TILE_COLS / COL_UNIT * TILE_K * 16;  // of each stage
+constexpr int SCRATCH_AT = OVERHANG_AT + STAGES * OVERHANG_BYTES;
 constexpr int OUTPUT_WIDTH = SWAP ? TILE_ROWS : TILE_COLS;
 constexpr int FULL_AT = SCRATCH_AT + TEAMS * OUTPUT_WIDTH * 4;
 constexpr int EMPTY_AT = FULL_AT + 8 * STAGES;

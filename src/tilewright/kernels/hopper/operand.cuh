@@ -1,13 +1,16 @@
-// An operand's tile in shared memory: how TMA fills it, and how wgmma is told to read it.
+// An operand's tile in shared memory: lines of LINE bytes, how TMA fills them, and how wgmma is told to read them.
 //
 // TMA is slow at zero-filling rows that lie outside the tensor, so those are never asked for. They keep stale values,
 // which reach only outputs that are never stored. The tail of K is zero-filled, since it reaches all of them.
 #pragma once
+#include "fragment.cuh"
 #include "layout.cuh"
 
 struct OperandParams {
   TensorMap map;
   TensorMap edge_map;          // its box has just the rows that are left at the matrix's edge
+  MatrixParams matrix;         // in place of the maps, if the operand is gathered. Its rows are contiguous
+  int k;                       // likewise
   int outer_step, inner_step;  // 1, or 0 along a batch axis that is broadcast
 };
 
@@ -17,41 +20,56 @@ TW_DEVICE u64 descriptor(u32 address, int swizzle, int leading_offset, int strid
   return (address & 0x3FFFF) >> 4 | (u64)(leading_offset >> 4) << 16 | (u64)(stride_offset >> 4) << 32 | mode << 62;
 }
 
-// The blocks of a cluster that need the same tile each load one of its PARTS for all of them.
-// K is contiguous: the tile is ROWS lines of 128 bytes, and a part is some of the rows.
-template <int ROWS, int PARTS> struct KMajorTile {
-  static constexpr int PART_ROWS = ROWS / PARTS;
-  static constexpr int K_STEP = 32, SLAB_STEP = 64 * 128;  // bytes to the next 16 of K, and to the next 64 rows
+// K is contiguous: each row is a line.
+template <int ROWS> struct KMajorTile {
+  static constexpr int LINE = 128, LINES = ROWS;
+  static constexpr int K_STEP = 32, SLAB_STEP = 64 * LINE;  // bytes to the next 16 of K, and to the next 64 rows
 
-  TW_DEVICE static u64 describe(u32 address) { return descriptor(address, 128, 16, 1024); }
-  TW_DEVICE static int bytes(int rows) { return rows * 128; }
+  TW_DEVICE static u64 describe(u32 address) { return descriptor(address, LINE, 16, 1024); }
+  TW_DEVICE static int bytes(int rows) { return rows * LINE; }
 
-  // Calls copy(offset, map, contiguous coordinate, other coordinate) for each box of one part.
-  template <class Copy>
-  TW_DEVICE static void boxes(const OperandParams& p, int origin, int rows, int k, int part, Copy copy) {
-    const int first = part * PART_ROWS;
-    const bool at_edge = first + PART_ROWS > rows && origin + first > 0;  // a matrix of one part has only `map`
-    if (first < rows) copy(first * 128, at_edge ? &p.edge_map : &p.map, k, origin + first);
+  // Calls copy(offset, map, contiguous coordinate, other coordinate) for each box.
+  template <class Copy> TW_DEVICE static void boxes(const OperandParams& p, int origin, int rows, int k, Copy copy) {
+    const bool at_edge = rows < ROWS && origin > 0;  // a matrix of one tile has only `map`
+    if (rows > 0) copy(0, at_edge ? &p.edge_map : &p.map, k, origin);
   }
+
+  // The rest serve a Gather. They name a line as `first` + `step`, so that what follows from a constant step folds away.
+  // Elements from the start of the matrix to the line, and how many of the line's own exist.
+  TW_DEVICE static i64 offset(int first, u32 step, int origin, int k, i64 pitch) {
+    return (origin + first + (int)step) * pitch + k;
+  }
+  TW_DEVICE static int count(int, u32, int, int k, int k_end) { return lesser(+TILE_K, k_end - k); }
+  // A line that is not wanted may keep what it holds.
+  TW_DEVICE static bool is_wanted(int first, int step, int rows) { return first + step < rows; }
+  // Whether every wanted line is whole, and has 16 more bytes of the matrix after it.
+  TW_DEVICE static bool has_margin(int, int k, int k_end) { return k + TILE_K + 8 <= k_end; }
 };
 
-// The rows' axis is contiguous: the tile is strips WIDTH wide and TILE_K deep, and a part is some of the depth.
-template <int ROWS, int PARTS, int WIDTH> struct RowMajorTile {
-  static constexpr int STRIPS = ROWS / WIDTH;
-  static constexpr int LINE = WIDTH * 2, STRIP_BYTES = TILE_K * LINE, PART_DEPTH = TILE_K / PARTS;
+// The rows' axis is contiguous: the tile is strips WIDTH wide, each with a line for each K.
+template <int ROWS, int WIDTH> struct RowMajorTile {
+  static constexpr int STRIPS = ROWS / WIDTH, LINE = WIDTH * 2, LINES = STRIPS * TILE_K, STRIP_BYTES = TILE_K * LINE;
   static constexpr int K_STEP = 16 * LINE, SLAB_STEP = 64 / WIDTH * STRIP_BYTES;
 
   TW_DEVICE static u64 describe(u32 address) { return descriptor(address, LINE, STRIP_BYTES, 8 * LINE); }
   TW_DEVICE static int bytes(int rows) { return ceil_div(rows, WIDTH) * STRIP_BYTES; }
 
-  template <class Copy>
-  TW_DEVICE static void boxes(const OperandParams& p, int origin, int rows, int k, int part, Copy copy) {
+  template <class Copy> TW_DEVICE static void boxes(const OperandParams& p, int origin, int rows, int k, Copy copy) {
 #pragma unroll(STRIPS <= 4 ? STRIPS : 1)  // the loader has too few registers to hold more boxes' coordinates
     for (int strip = 0; strip < STRIPS; ++strip)
-      if (strip * WIDTH < rows)
-        copy(strip * STRIP_BYTES + part * PART_DEPTH * LINE, &p.map, origin + strip * WIDTH, k + part * PART_DEPTH);
+      if (strip * WIDTH < rows) copy(strip * STRIP_BYTES, &p.map, origin + strip * WIDTH, k);
   }
+
+  // As in KMajorTile. `first` + step % TILE_K stays within a strip.
+  TW_DEVICE static i64 offset(int first, u32 step, int origin, int k, i64 pitch) {
+    return (k + first + (int)(step % TILE_K)) * pitch + origin + step / TILE_K * WIDTH;
+  }
+  TW_DEVICE static int count(int first, u32 step, int rows, int k, int k_end) {
+    return k + first + (int)(step % TILE_K) < k_end ? lesser(+WIDTH, rows - (int)(step / TILE_K * WIDTH)) : 0;
+  }
+  TW_DEVICE static bool is_wanted(int, int step, int rows) { return step / TILE_K * WIDTH < rows; }
+  TW_DEVICE static bool has_margin(int rows, int k, int k_end) { return rows == ROWS && k + TILE_K < k_end; }
 };
 
-using XTile = Either<X_K_MAJOR, KMajorTile<TILE_ROWS, CLUSTER_COLS>, RowMajorTile<TILE_ROWS, CLUSTER_COLS, 64>>;
-using YTile = Either<Y_K_MAJOR, KMajorTile<TILE_COLS, CLUSTER_ROWS>, RowMajorTile<TILE_COLS, CLUSTER_ROWS, COL_UNIT>>;
+using XTile = Either<X_K_MAJOR, KMajorTile<TILE_ROWS>, RowMajorTile<TILE_ROWS, 64>>;
+using YTile = Either<Y_K_MAJOR, KMajorTile<TILE_COLS>, RowMajorTile<TILE_COLS, COL_UNIT>>;

@@ -4,14 +4,18 @@ import functools
 from ctypes import c_int32
 from typing import NamedTuple
 
-from tilewright.kernels.arguments import ExpressionParams, MatrixParams, ScheduleParams
+from tilewright.kernels.arguments import ExpressionParams, HandoverParams, MatrixParams, ScheduleParams
 from tilewright.kernels.assembly import assemble
 from tilewright.kernels.hopper.config import TILE_K, HopperConfig
-from tilewright.kernels.hopper.space import k_major
+from tilewright.kernels.hopper.rules import k_major
 from tilewright.runtime.kernel import Kernel, TensorMapBytes, struct
 
 OperandParams = struct(
-    "OperandParams", map=TensorMapBytes, edge_map=TensorMapBytes, outer_step=c_int32, inner_step=c_int32
+    "OperandParams",
+    map=TensorMapBytes,
+    edge_map=TensorMapBytes,
+    matrix=MatrixParams,
+    **dict.fromkeys(("k", "outer_step", "inner_step"), c_int32),
 )
 Params = struct(
     "Params",
@@ -20,6 +24,7 @@ Params = struct(
     d=struct("OutputParams", map=TensorMapBytes, matrix=MatrixParams),
     expression=ExpressionParams,
     schedule=ScheduleParams,
+    handover=HandoverParams,
     prefetch_blocks=c_int32,
     next_starts_early=c_int32,
 )
@@ -31,7 +36,7 @@ class Variant(NamedTuple):
     dtype: str
     out_dtype: str
     layout: str
-    store: str  # "tma", "pairs" or "elements"
+    store: str  # "tma", "shifting", "pairs" or "elements"
     # "scale" for a host's alpha alone, "bias" to add that or device scalars, and "full" to add C and any activation.
     # The two commonest have kernels of their own because the full epilogue takes several times as long.
     epilogue: str
@@ -58,11 +63,15 @@ def kernel(config: HopperConfig, variant: Variant) -> Kernel:
         "CLUSTER_ROWS": config.cluster_rows,
         "CLUSTER_COLS": config.cluster_cols,
         "SPLIT_K": config.split_k,
+        "STREAM_K": config.stream > 0,
+        "GATHER_X": config.gather_x,
+        "GATHER_Y": config.gather_y,
         "BLOCKS_PER_SM": config.blocks_per_sm,
         "LOADER_REGISTERS": config.registers[0],
         "CONSUMER_REGISTERS": config.registers[1],
         "STORE_CHUNK": config.store_chunk,
         "TMA_STORE": variant.store == "tma",
+        "SHIFTING_STORE": variant.store == "shifting",
         "OUTPUT_PAIRED": variant.store == "pairs",
         "C_PAIRED": variant.c_paired,
         "FUSED": variant.epilogue != "scale",

@@ -1,114 +1,43 @@
-"""Which configs are legal, and which are worth a tuner's attention."""
+"""Which configs are worth a tuner's attention."""
 
 import functools
 import itertools
 from collections.abc import Iterator
 from dataclasses import replace
 
-from tilewright.errors import InvalidValueError, UnsupportedError
-from tilewright.hardware import Gpu, Traits
-from tilewright.kernels.hopper.config import (
-    MAX_SHARED_BYTES,
-    OVERLAPS,
-    SM_SHARED_BYTES,
-    SYSTEM_SHARED_BYTES,
-    HopperConfig,
-)
+from tilewright.hardware import Gpu
+from tilewright.kernels.hopper.config import SM_SHARED_BYTES, SYSTEM_SHARED_BYTES, HopperConfig
+from tilewright.kernels.hopper.rules import MAX_STAGES, broken_rules, must_turn
+from tilewright.kernels.hopper.work import resident_clusters
 from tilewright.problem import Problem
 
-ARCH = "sm_90a"
-OPERAND_TYPES = ("fp16", "bf16")
-OUTPUT_TYPES = ("fp16", "bf16", "fp32")
-MAX_CLUSTER = 8
-MAX_STAGES = 16
-# By consumers: the most sums that still leave a thread enough registers for the fullest epilogue.
-MAX_ACCUMULATORS = {1: 128, 2: 192, 3: 96}
+_HALF_AN_SM = SM_SHARED_BYTES // 2 - SYSTEM_SHARED_BYTES
+# Tile rows, consumers, and whether they play ping-pong.
+_COOPERATIVE = ((64, 1, False), (128, 2, False), (192, 3, False), (256, 2, False))
+_PINGPONG = ((64, 2, True), (128, 2, True), (192, 2, True))
+_PAIRS = ((1, 1), (2, 1), (1, 2))
+_ROUND_WIDTHS = (8, 16, 32, 48, 64, 96, 128, 160, 192, 256)
 
 
-def why_unsupported(problem: Problem, gpu: Gpu) -> str | None:
-    """Why no config of this family serves the problem, or None if some do."""
-    if gpu.arch != ARCH:
-        return f"{gpu.name} is {gpu.arch}, but the kernels need a Hopper GPU, such as h100-sxm or h200"
-    if problem.dtype not in OPERAND_TYPES or problem.b_dtype != problem.dtype:
-        return f"the operands are {problem.dtype} and {problem.b_dtype}, but GPU kernels take two fp16 or two bf16"
-    if problem.out_dtype not in OUTPUT_TYPES:
-        return f"the output is {problem.out_dtype}, but GPU kernels write {', '.join(OUTPUT_TYPES)}"
-    if problem.precision is not None:
-        return f"precision is {problem.precision!r}, but it has no meaning for {problem.dtype}: leave it out"
-    return None
+@functools.cache
+def space(layout: str, unaligned: str, gpu: Gpu) -> tuple[HopperConfig, ...]:
+    """With the launch's arguments at their defaults. `unaligned` has the letters of the operands off 16 bytes."""
+    return tuple(c for gather in ("", "A", "B", "AB") for c in _legal(gather, gpu) if suits(c, layout, unaligned))
 
 
-def invariant_split(n: int, k: int) -> int:
-    """The split of K under batch_invariant. It alone sets the order of summation, so it may not depend on m.
-
-    Narrow outputs are split until one row of tiles can occupy half of a GPU, while each share stays long enough to
-    dwarf the reduction when m is large.
-    """
-    wanted = min(MAX_CLUSTER, 4096 // max(n, 1), k // 2048)
-    return 1 << max(wanted, 1).bit_length() - 1
+def suits(config: HopperConfig, layout: str, unaligned: str) -> bool:
+    """Whether it neither copies nor gathers an operand that TMA could read."""
+    return config.gather in unaligned and must_turn(config, layout) is None
 
 
-def why_illegal(config: HopperConfig, problem: Problem, gpu: Gpu | Traits) -> str | None:
-    """The first rule that the config breaks for this problem, or None."""
-    if problem.batch_invariant and config.split_k != (split := invariant_split(problem.n, problem.k)):
-        return f"split_k is {config.split_k}, but batch_invariant fixes it at {split} for this n and k"
-    return next(_broken_rules(config, gpu.shared_bytes), None)
-
-
-def require_supported(problem: Problem, gpu: Gpu) -> None:
-    if reason := why_unsupported(problem, gpu):
-        raise UnsupportedError(f"no kernel serves {problem}: {reason}.")
-
-
-def require_legal(config: HopperConfig, problem: Problem, gpu: Gpu | Traits) -> HopperConfig:
-    if reason := why_illegal(config, problem, gpu):
-        raise InvalidValueError(f"{config} cannot run {problem}: {reason}.")
-    return config
-
-
-def suits(config: HopperConfig, layout: str, shared_limit: int) -> bool:
-    """Whether the config is legal, and reads this layout with no copy."""
-    return next(_broken_rules(config, shared_limit), None) is None and must_turn(config, layout) is None
-
-
-def must_turn(config: HopperConfig, layout: str) -> str | None:
-    """The operand, if any, that must be copied to make K contiguous: no swizzle has strips of 8 columns."""
-    if config.tile_cols % 16 and not k_major(config, layout)[1]:
-        return "a" if config.swap else "b"
-    return None
-
-
-def k_major(config: HopperConfig, layout: str) -> tuple[bool, bool]:
-    """Whether K is the contiguous axis of the operand along the tile's rows, and of the one along its columns."""
-    a, b = layout[0] == "n", layout[1] == "t"
-    return (b, a) if config.swap else (a, b)
-
-
-def _broken_rules(c: HopperConfig, shared_limit: int) -> Iterator[str]:
-    if c.consumers not in MAX_ACCUMULATORS or (c.pingpong and c.consumers != 2):
-        yield f"it has {c.consumers} consumers, but there may be 1 to 3, and ping-pong needs 2"
-    if c.tile_rows % (step := 64 * c.consumers // c.teams) or not 0 < c.tile_rows <= 256:
-        yield f"the tile has {c.tile_rows} rows, but these consumers need a multiple of {step}, up to 256"
-    if c.tile_cols % 8 or not 0 < c.tile_cols <= 256:
-        yield f"the tile has {c.tile_cols} columns, but wgmma needs a multiple of 8, up to 256"
-    if c.accumulators > (most := MAX_ACCUMULATORS[c.consumers]):
-        yield f"each thread would hold {c.accumulators} sums, but has registers for {most}: use a smaller tile"
-    if not 2 <= c.stages <= MAX_STAGES:
-        yield f"it has {c.stages} stages, but may have 2 to {MAX_STAGES}"
-    if c.shared_bytes > (limit := min(shared_limit, MAX_SHARED_BYTES)):
-        yield f"it needs {c.shared_bytes} bytes of shared memory, but the GPU has {limit}: use fewer stages"
-    if {c.cluster_rows, c.cluster_cols} - {1, 2, 4} or not 1 <= c.cluster <= MAX_CLUSTER:
-        yield f"a cluster's sides must be 1, 2 or 4, and with the split it may have 1 to {MAX_CLUSTER} blocks"
-    if c.tile_cols % (8 * c.cluster_rows):
-        yield f"{c.cluster_rows} blocks cannot each load a multiple of 8 of the tile's {c.tile_cols} columns"
-    if c.tile_cols % 16 and not (c.direct or c.swap):
-        yield f"the tile has {c.tile_cols} columns, but a TMA store needs a multiple of 16: store directly"
-    if c.split_k > 1 and (c.pingpong or not c.direct):
-        yield "a split of K needs cooperative consumers and a direct store"
-    if c.split_k > 1 and 4 * c.tile_rows * c.tile_cols + 512 * c.split_k > c.stages * c.stage_bytes:
-        yield f"a split of K gathers the tile's FP32 sums in the stages, but {c.stages} are too few to hold them"
-    if c.overlap not in OVERLAPS or c.band < 1 or c.prefetch < 0:
-        yield f"overlap must be one of {', '.join(OVERLAPS)}, band at least 1, and prefetch at least 0"
+def fitted(config: HopperConfig, gpu: Gpu, limit: int) -> HopperConfig | None:
+    """With the most stages that fit in `limit` bytes, and any stream-K spread over this GPU. None if that is illegal."""
+    config = replace(config, stages=min(MAX_STAGES, limit // config.stage_bytes))
+    while config.stages >= 3 and config.shared_bytes > min(limit, gpu.shared_bytes):
+        config = replace(config, stages=config.stages - 1)
+    if config.stream:
+        config = replace(config, stream=resident_clusters(config, gpu))
+    return config if config.stages >= 3 and not any(broken_rules(config, gpu.shared_bytes)) else None
 
 
 def launch_variants(config: HopperConfig, problem: Problem) -> list[HopperConfig]:
@@ -119,40 +48,52 @@ def launch_variants(config: HopperConfig, problem: Problem) -> list[HopperConfig
     rows, cols = (problem.n, problem.m) if config.swap else (problem.m, problem.n)
     if cols > config.tile_cols:
         variants += [replace(config, band=band) for band in (2, 4, 16) if min(band, 8) * config.tile_rows < rows]
-    return [variant for variant in dict.fromkeys(variants) if variant != config]
+    return variants
 
 
 @functools.cache
-def space(layout: str, shared_limit: int) -> tuple[HopperConfig, ...]:
-    """Every legal config that the tuner considers, with the launch's arguments at their defaults."""
-    return tuple(c for c in _candidates(shared_limit) if suits(c, layout, shared_limit))
-
-
-@functools.cache
-def _candidates(shared_limit: int) -> list[HopperConfig]:
-    shapes = ((64, 1, False), (128, 2, False), (192, 3, False), (256, 2, False), (64, 2, True), (128, 2, True))
-    widths = (8, 16, 24, 32, 40, 48, 56, *range(64, 257, 16))
-    multicasts = ((1, 1), (2, 1), (1, 2), (2, 2))
-    half_an_sm = SM_SHARED_BYTES // 2 - SYSTEM_SHARED_BYTES
+def _legal(gather: str, gpu: Gpu) -> list[HopperConfig]:
     configs = []
-    for (rows, consumers, pingpong), cols, (down, across), split, swap in itertools.product(
-        shapes, widths, multicasts, (1, 2, 3, 4, 6, 8), (False, True)
+    for config in _gathering(gather) if gather else itertools.chain(_whole(), _split()):
+        configs.append(fitted(config, gpu, gpu.shared_bytes))
+        if config.blocks_per_sm > 1:
+            configs.append(fitted(config, gpu, _HALF_AN_SM))
+    return [config for config in dict.fromkeys(configs) if config]
+
+
+def _whole() -> Iterator[HopperConfig]:
+    """Tiles that do all of their K, or share it by stream-K alone."""
+    multicasts = (*_PAIRS, (2, 2), (4, 1), (1, 4))
+    for (rows, consumers, pingpong), cols, (down, across), swap in itertools.product(
+        _COOPERATIVE + _PINGPONG, range(8, 257, 8), multicasts, (False, True)
     ):
-        if cols < 64 and (pingpong or rows > 128 or ((down, across) != (1, 1) and cols % 32)):
+        if cols < 64 and (pingpong or rows > 128 or (down * across > 1 and cols % 32)):
             continue
-        if split > 1 and (pingpong or rows > 128 or down * across > 2):
-            continue
-        for direct in (True,) if split > 1 else (True, False) if cols <= 32 else (False,):
-            config = HopperConfig(rows, cols, consumers, 2, pingpong, down, across, split, swap, direct)
-            configs.append(deepest(config, shared_limit))
-            if config.blocks_per_sm > 1:
-                configs.append(deepest(config, min(half_an_sm, shared_limit)))
-    return [config for config in dict.fromkeys(configs) if config.stages >= 3]
+        for direct in (True, False) if cols <= 32 else (False,):
+            config = HopperConfig(rows, cols, consumers, 2, pingpong, down, across, 1, swap, direct)
+            yield config
+            if (down, across) in _PAIRS and (cols < 64 or cols % 16 == 0):
+                yield replace(config, stream=1)
 
 
-def deepest(config: HopperConfig, limit: int) -> HopperConfig:
-    """With the most stages that fit in `limit` bytes, or else with two."""
-    config = replace(config, stages=max(2, min(MAX_STAGES, limit // config.stage_bytes)))
-    while config.shared_bytes > limit and config.stages > 2:
-        config = replace(config, stages=config.stages - 1)
-    return config
+def _split() -> Iterator[HopperConfig]:
+    widths = (*range(8, 64, 8), *range(64, 257, 16))
+    for (rows, consumers, _), cols, (down, across), split, swap in itertools.product(
+        _COOPERATIVE[:2], widths, _PAIRS, (2, 3, 4, 6, 8), (False, True)
+    ):
+        if down * across == 1 or cols >= 64 or cols == 32:
+            config = HopperConfig(rows, cols, consumers, 2, False, down, across, split, swap, direct=True)
+            yield config
+            if down * across == 1 and split in (2, 4, 8) and cols in _ROUND_WIDTHS and cols <= 128:
+                yield replace(config, stream=1)
+
+
+def _gathering(gather: str) -> Iterator[HopperConfig]:
+    for (rows, consumers, pingpong), cols, (down, across), split, swap in itertools.product(
+        (*_COOPERATIVE, _PINGPONG[1]), _ROUND_WIDTHS, _PAIRS, (1, 2, 4, 8), (False, True)
+    ):
+        if (cols < 64 and (pingpong or down * across > 1)) or (split > 1 and (rows * cols > 8192 or down * across > 1)):
+            continue
+        direct = split > 1 or cols == 8
+        config = HopperConfig(rows, cols, consumers, 2, pingpong, down, across, split, swap, direct, gather)
+        yield from (config, replace(config, stream=1)) if split in (1, 4) else (config,)

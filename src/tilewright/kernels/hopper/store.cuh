@@ -3,6 +3,7 @@
 #pragma once
 #include "fragment.cuh"
 #include "layout.cuh"
+#include "realign.cuh"
 
 struct OutputParams {
   TensorMap map;
@@ -14,18 +15,11 @@ struct DirectStore {
   const OutputParams& p;
   Consumer self;
 
-  // Has the strides and the page's translation at hand by the time that the stores need them.
-  TW_DEVICE void prepare(const Work& work) const {
-    if (self.lane() == 0) ptx::prefetch_l2(GlobalTile<Output, OUTPUT_PAIRED>{p.matrix, work}.address(0, 0));
-  }
   template <int COLS> TW_DEVICE void put(const Fragment<COLS>& f, const Work& work) {
     GlobalTile<Output, OUTPUT_PAIRED>{p.matrix, work}.store(f);
   }
   TW_DEVICE void finish() {}
 };
-
-// Where TMA's swizzle puts a byte of a buffer whose lines are LINE bytes long.
-template <int LINE> TW_DEVICE u32 swizzled(u32 offset) { return offset ^ (offset >> 7 & (LINE / 16 - 1)) << 4; }
 
 template <int COLS> TW_DEVICE u32 packed(const Fragment<COLS>& f, int i) { return pack<Output>(f.at[i], f.at[i + 1]); }
 
@@ -40,7 +34,6 @@ struct TmaStore {
   Consumer self;
   u32 flip = 0;
 
-  TW_DEVICE void prepare(const Work&) const {}
   template <int COLS> TW_DEVICE void put(const Fragment<COLS>& f, const Work& work) {
     const u32 buffer = ptx::shared_base() + STAGING_AT + self.warp * WARP_STAGING_BYTES + flip;
     const int lane = self.lane(), chunk = f.left & -CHUNK;
@@ -56,7 +49,7 @@ struct TmaStore {
                           packed(f, 8 * j + 4), packed(f, 8 * j + 6));
     }
     if (!ends_chunk(f.left + COLS)) return;
-    ptx::tma_store_fence();
+    ptx::async_read_fence();
     ptx::sync_warp();
     if (ptx::elect()) {
 #pragma unroll
@@ -82,7 +75,6 @@ struct TransposingTmaStore {
 
   TW_DEVICE bool leader() const { return self.warp % 4 == 0 && ptx::elect(); }
 
-  TW_DEVICE void prepare(const Work&) const {}
   template <int COLS> TW_DEVICE void put(const Fragment<COLS>& f, const Work& work) {
     const u32 buffer = ptx::shared_base() + STAGING_AT + self.warpgroup() * 4 * WARP_STAGING_BYTES + flip;
     const int lane = self.lane(), chunk = f.left & -CHUNK;
@@ -95,7 +87,7 @@ struct TransposingTmaStore {
     if constexpr (COLS % 16)
       ptx::store_matrices_transposed(first + (COLS - 8) * 128, packed(f, COLS / 2 - 4), packed(f, COLS / 2 - 2));
     if (!ends_chunk(f.left + COLS)) return;
-    ptx::tma_store_fence();
+    ptx::async_read_fence();
     if (leader()) ptx::tma_store_wait<0>();  // so this one barrier also says that the other buffer is free
     ptx::barrier_sync(STORE_BARRIER + self.warpgroup(), WARPGROUP);
     if (leader()) {

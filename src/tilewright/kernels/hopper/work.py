@@ -1,36 +1,21 @@
 """The work that configs do on a problem, counted for all of them at once. Counts only: the model gives them a time."""
 
 import math
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tilewright.hardware import Gpu
+from tilewright.kernels.config import Config
+from tilewright.kernels.hopper import stream
 from tilewright.kernels.hopper.config import TILE_K, HopperConfig
+from tilewright.kernels.table import Column, Table
 from tilewright.problem import Problem, dtypes
 from tilewright.problem.arithmetic import ceil_div, round_up
 from tilewright.problem.gemm import FULL_ALIGNMENT
 
-Column = NDArray[Any]
-_COLUMNS = (
-    *("tile_rows", "tile_cols", "consumers", "stages", "pingpong", "cluster_rows", "cluster_cols", "split_k", "swap"),
-    *("direct", "cluster", "blocks_per_sm", "col_unit", "store_chunk"),
-)
 # A cluster lies within one GPC. Chips differ in how their SMs are grouped, but offer at least this much.
 _GPC_SMS, _GPC_SHARE = 16, 120 / 132
-
-
-class Table:
-    """Configs as columns of numbers, each named after a field or property of HopperConfig."""
-
-    def __init__(self, configs: Sequence[HopperConfig]) -> None:
-        self.configs = configs
-        self._columns = {name: np.array([getattr(c, name) for c in configs], float) for name in _COLUMNS}
-
-    def __getitem__(self, name: str) -> Column:
-        return self._columns[name]
 
 
 class Work(NamedTuple):
@@ -40,18 +25,23 @@ class Work(NamedTuple):
     rounds: Column  # tiles that the busiest SM does
     resident: Column  # blocks that it runs at once
     share: Column  # of all the tiles
+    steps: Column  # that a block spends on a tile
 
     sms: Column  # that have work
-    steps: Column  # of each tile
     total_steps: Column  # on the whole GPU
     tensor_cycles: Column  # of one step, at the tensor cores' peak
     shared_bytes: Column  # read from and written to shared memory in one step
     arriving_bytes: Column  # at one SM in one step
+    gathered_rows: Column  # of 128 bytes, that the loader's warps shift in one step
     requests: Column  # rows of up to 128 bytes that one SM asks of L2 in one step
     total_requests: Column
     total_straddles: Column  # requests that lie across two cache lines
     dram_bytes: Column
+    partners: Column  # whose sums a finisher reads under stream-K
+    handed_bytes: Column  # by all of them
     staged: Column  # 1 where the output goes through TMA
+    shifted: Column  # 1 where it is staged, but the warps store it
+    paired: Column  # 1 where a store from registers can move two elements
     tile_outputs: Column  # elements of one tile that lie inside D
     repacked_bytes: Column  # read and written before the GEMM starts
     repacks: Column
@@ -63,52 +53,64 @@ def count(problem: Problem, t: Table, gpu: Gpu) -> Work:
     down, across = np.ceil(rows / t["tile_rows"]), np.ceil(cols / t["tile_cols"])
     cells = problem.batch * np.ceil(down / t["cluster_rows"]) * np.ceil(across / t["cluster_cols"])
     places = _cluster_places(t["cluster"], gpu)
-    wave = places * t["blocks_per_sm"]
+    wave = np.where(t["stream"], t["stream"], places * t["blocks_per_sm"])
     full_waves = np.ceil(cells / wave) - 1
     last = cells - full_waves * wave
-    blocks = ceil_div(problem.k, TILE_K)
-    steps = np.ceil(blocks / split)
-    total_steps = problem.batch * down * across * np.maximum(blocks, split)
+    blocks = np.maximum(ceil_div(problem.k, TILE_K), split)
+    total_steps = problem.batch * down * across * blocks
+
+    elements = t["tile_rows"] * t["tile_cols"]
+    plan = stream.plan(cells, wave, blocks, elements, split)
+    partners = (t["stream"] > 0) * plan.partners
+    busy = np.where(partners, plan.busy, last)  # clusters, in the last wave
+    last_rounds = np.ceil(busy / places)
 
     # Rows beyond the edge are not loaded, so the average tile is smaller than a whole one.
     x_rows, y_rows = rows / down, cols / across
-    a_odds, b_odds = _straddling_odds(problem)
-    a_strips, b_strips = problem.layout[0] == "t", problem.layout[1] == "n"
-    y_strips = np.where(swap, a_strips, b_strips)
+    (a, b, d), (a_odds, b_odds) = problem.operands, _straddling_odds(problem)
+    y_strips = np.where(swap, a.transposed, not b.transposed)
     turned = y_strips & (t["col_unit"] < 16)
     narrow = np.where(y_strips & ~turned, 64 / t["col_unit"], 1)
     x_requests = x_rows / np.minimum(t["cluster_cols"], across)
     y_requests = y_rows * narrow / np.minimum(t["cluster_rows"], down)
-    straddles = x_requests * np.where(swap, b_odds, a_odds) + y_requests / narrow * np.where(swap, a_odds, b_odds)
+    x_odds = np.maximum(t["gather_x"], np.where(swap, b_odds, a_odds))
+    y_odds = np.maximum(t["gather_y"], np.where(swap, a_odds, b_odds))
+    gathered_rows = t["gather_x"] * t["tile_rows"] + t["gather_y"] * t["tile_cols"]
 
-    sms = np.minimum(cells, places) * t["cluster"]
-    a, b, d = problem.operands
-    copies_a = (a.alignment < FULL_ALIGNMENT) | (turned & swap)
-    copies_b = (b.alignment < FULL_ALIGNMENT) | (turned & ~swap)
-    can_stage = dtypes.itemsize(d.dtype) == 2 and d.alignment == FULL_ALIGNMENT and problem.n % 8 == 0
+    sms = np.minimum(np.where(full_waves, wave, busy), places) * t["cluster"]
+    x_copied = np.where(swap, b.alignment, a.alignment) + FULL_ALIGNMENT * t["gather_x"] < FULL_ALIGNMENT
+    y_copied = turned | (np.where(swap, a.alignment, b.alignment) + FULL_ALIGNMENT * t["gather_y"] < FULL_ALIGNMENT)
+    stages = (1 - t["direct"]) * (dtypes.itemsize(d.dtype) == 2)
+    tma_stores = d.alignment == FULL_ALIGNMENT and problem.n % 8 == 0
     return Work(
-        rounds=np.stack([full_waves * t["blocks_per_sm"], np.ceil(last / places)]),
-        resident=np.stack([t["blocks_per_sm"], np.ceil(last / places)]),
+        rounds=np.stack([full_waves * np.ceil(wave / places), last_rounds]),
+        resident=np.minimum(np.stack([np.ceil(wave / places), last_rounds]), t["blocks_per_sm"]),
         share=np.stack([1 - last / cells, last / cells]),
+        steps=np.ceil(np.stack([blocks, np.where(partners, plan.head, blocks)]) / split),
         sms=sms,
-        steps=steps,
         total_steps=total_steps,
-        tensor_cycles=t["tile_rows"] * t["tile_cols"] * (2 * TILE_K / gpu.flops_per_sm_cycle),
-        shared_bytes=2 * TILE_K * (t["tile_rows"] / 64 * (64 + t["tile_cols"]) + x_rows + y_rows),
+        tensor_cycles=elements * (2 * TILE_K / gpu.flops_per_sm_cycle),
+        shared_bytes=2 * TILE_K * (t["tile_rows"] / 64 * (64 + t["tile_cols"]) + x_rows + y_rows + 3 * gathered_rows),
         arriving_bytes=2 * TILE_K * (x_rows + y_rows),
+        gathered_rows=gathered_rows,
         requests=x_requests + y_requests,
         total_requests=(x_requests + y_requests) * total_steps,
-        total_straddles=straddles * total_steps,
+        total_straddles=(x_requests * x_odds + y_requests / narrow * y_odds) * total_steps,
         dram_bytes=_dram_bytes(problem, t, gpu, rows, cols, sms / split),
-        staged=(1 - t["direct"]) * can_stage,
+        partners=partners,
+        handed_bytes=last * partners * t["slot_bytes"],
+        staged=stages * tma_stores,
+        shifted=stages * ~swap * (not tma_stores),
+        paired=~swap & (d.alignment >= 2 * dtypes.itemsize(d.dtype) and problem.n % 2 == 0),
         tile_outputs=x_rows * y_rows,
-        repacked_bytes=4.0 * problem.batch * problem.k * (copies_a * problem.m + copies_b * problem.n),
-        repacks=copies_a.astype(float) + copies_b,
+        repacked_bytes=4.0 * problem.batch * problem.k * (x_copied * rows + y_copied * cols),
+        repacks=x_copied.astype(float) + y_copied,
     )
 
 
-def resident_clusters(config: HopperConfig, gpu: Gpu) -> int:
-    """How many the GPU holds at once, at least. Where there is a driver, it is asked instead."""
+def resident_clusters(config: Config, gpu: Gpu) -> int:
+    """How many the GPU holds at once, at least. A persistent launch asks the driver instead, where there is one."""
+    assert isinstance(config, HopperConfig), "no other family has persistent kernels"
     return int(_cluster_places(np.array(config.cluster), gpu)) * config.blocks_per_sm
 
 

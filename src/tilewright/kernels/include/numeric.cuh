@@ -19,3 +19,15 @@ template <class T> TW_DEVICE T narrow(float value) {
   if constexpr (SAME<T, fp32>) return value;
   else return T{(u16)pack<T>(value, 0)};
 }
+
+// Division of numbers below 2^31 by a multiplication that the host has prepared.
+struct Divisor {
+  u32 value, multiplier, shift;
+
+  // Returns the quotient, and leaves the remainder in x.
+  TW_DEVICE u32 divide(u32& x) const {
+    const u32 quotient = (u64)x * multiplier >> shift;
+    x -= quotient * value;
+    return quotient;
+  }
+};

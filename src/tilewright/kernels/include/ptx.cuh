@@ -26,6 +26,9 @@ TW_DEVICE bool elect() {
   return chosen;
 }
 
+// The value of the lane whose index differs from this one's in the bits of `mask`. The whole warp takes part.
+TW_DEVICE float exchange(float value, int mask) { return __shfl_xor_sync(~0u, value, mask); }
+
 TW_DEVICE void sync_warp() { __syncwarp(); }
 TW_DEVICE void sync_block() { __syncthreads(); }
 TW_DEVICE void barrier_sync(int id, int threads) {
@@ -55,8 +58,23 @@ TW_DEVICE void allow_next_kernel() { asm volatile("griddepcontrol.launch_depende
 
 template <class T> TW_DEVICE T load_global(const T* address) { return *address; }
 template <class T> TW_DEVICE void store_global(T* address, T value) { *address = value; }
+// The same address. It is worked out here, and the compiler cannot trade that for dearer sums in a later loop.
+template <class T> TW_DEVICE T* settled(T* address) {
+  asm volatile("" : "+l"(address));
+  __builtin_assume(__isGlobal(address));
+  return address;
+}
 TW_DEVICE void add_global(u64* address, u64 value) { atomicAdd(address, value); }
 TW_DEVICE void prefetch_l2(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
+
+// A thread that has awaited the value sees all that its publisher wrote, or learned of at a barrier, before.
+TW_DEVICE void publish(u64* address, u64 value) {
+  asm volatile("st.release.gpu.global.u64 [%0], %1;" ::"l"(address), "l"(value) : "memory");
+}
+TW_DEVICE void await_value(const u64* address, u64 value) {
+  for (u64 seen = ~value; seen != value;)
+    asm volatile("ld.acquire.gpu.global.u64 %0, [%1];" : "=l"(seen) : "l"(address) : "memory");
+}
 
 // The block's dynamic shared memory, which starts on 1024 bytes.
 TW_DEVICE u32 shared_base() {
@@ -65,6 +83,17 @@ TW_DEVICE u32 shared_base() {
 }
 template <class T> TW_DEVICE T load_shared(u32 address) { return *(const T*)__cvta_shared_to_generic(address); }
 template <class T> TW_DEVICE void store_shared(u32 address, T value) { *(T*)__cvta_shared_to_generic(address) = value; }
+
+// cp.async: fills 16 bytes of shared memory with `bytes` from the source, and then zeros. Both lie on 16 bytes.
+TW_DEVICE void copy_async(u32 destination, const void* source, int bytes) {
+  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(destination), "l"(source), "r"(bytes)
+               : "memory");
+}
+TW_DEVICE void copy_async_commit() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+// Returns once all but this thread's latest PENDING groups of copies have landed.
+template <int PENDING> TW_DEVICE void copy_async_wait() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
+}
 
 // The same place in the shared memory of the cluster's block `rank`.
 TW_DEVICE u32 peer_address(u32 address, u32 rank) {
@@ -142,8 +171,8 @@ TW_DEVICE void tma_load_multicast(u32 destination, const TensorMap* map, Coordin
                ::"r"(destination), "l"(map), "r"(at.col), "r"(at.row), "r"(at.inner), "r"(at.outer), "r"(barrier),
                "h"(ranks) : "memory");
 }
-// Every thread that wrote the source runs this, and then meets the thread that will call tma_store.
-TW_DEVICE void tma_store_fence() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+// Every thread that wrote what TMA or wgmma will read runs this, and then meets the thread that starts the read.
+TW_DEVICE void async_read_fence() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 TW_DEVICE void tma_store(const TensorMap* map, Coordinates at, u32 source) {
   asm volatile("cp.async.bulk.tensor.4d.global.shared::cta.bulk_group [%0, {%1, %2, %3, %4}], [%5];"
                ::"l"(map), "r"(at.col), "r"(at.row), "r"(at.inner), "r"(at.outer), "r"(source) : "memory");
@@ -166,6 +195,8 @@ TW_DEVICE void pin(float& value) { asm volatile("" : "+f"(value)::"memory"); }
 
 // ---- Arithmetic. Conversions round to nearest, ties to even.
 
+// The low word of high:low, once it is shifted right by bits % 32.
+TW_DEVICE u32 funnel_right(u32 low, u32 high, u32 bits) { return __funnelshift_r(low, high, bits); }
 TW_DEVICE float from_bits(u32 bits) { return __uint_as_float(bits); }
 TW_DEVICE float widen(fp16 value) {
   float wide;

@@ -1,0 +1,53 @@
+// The consumers' half of the mainloop: it drains the ring into accumulators.
+#pragma once
+#include "operand.cuh"
+#include "ring.cuh"
+#include "wgmma.cuh"
+
+// Run by each consumer warpgroup. One group of wgmmas stays in flight while the next is issued, so a stage is
+// released one step late.
+struct Multiplier {
+  Consumer self;
+  Ring ring;
+
+  // Calls issued() once the tensor cores have been handed all of the work, and returns once they have done it.
+  template <class Issued> TW_DEVICE void multiply(const Work& work, Accumulators& sums, Issued issued) {
+    u32 held = 0;
+    int block = work.k_begin;
+#pragma unroll 1
+    do {
+      const u64 x = XTile::describe(ring.data() + self.first_row() / 64 * XTile::SLAB_STEP);
+      const u64 y = YTile::describe(ring.data() + X_BYTES);
+      ptx::mbarrier_wait(ring.full(), ring.parity);
+      ptx::wgmma_fence();
+#pragma unroll
+      for (int step = 0; step < TILE_K / 16; ++step)
+#pragma unroll
+        for (int slab = 0; slab < SLABS; ++slab)
+          ptx::wgmma(sums[slab], x + (slab * XTile::SLAB_STEP + step * XTile::K_STEP) / 16,
+                     y + step * YTile::K_STEP / 16, block > work.k_begin || step > 0);
+      ptx::wgmma_commit();
+      ptx::wgmma_wait<1>();
+      if (block > work.k_begin) release(held);
+      held = ring.empty();
+      ring.advance();
+    } while (++block < work.k_end);
+    issued();
+    ptx::wgmma_wait<0>();
+#pragma unroll
+    for (auto& slab : sums)
+#pragma unroll
+      for (float& sum : slab) ptx::pin(sum);
+    release(held);
+  }
+
+  // Tells every loader of the multicast group, even those that sent this block nothing. That keeps the group within
+  // one lap of each other at edges, where some loaders have no box to send.
+  TW_DEVICE void release(u32 empty) const {
+    if constexpr (Place::TILES == 1) {
+      if (self.lane() == 0) ptx::mbarrier_arrive(empty);
+    } else if (self.lane() < Place::TILES) {
+      ptx::mbarrier_arrive_peer(ptx::peer_address(empty, Place::rank(0, 0, Place::own().share) + self.lane()));
+    }
+  }
+};

@@ -1,0 +1,89 @@
+"""Which problems the family serves, which of its configs are legal, and which operands it needs copied."""
+
+from collections.abc import Iterator
+
+from tilewright.hardware import Traits
+from tilewright.kernels.hopper.config import MAX_SHARED_BYTES, HopperConfig
+from tilewright.problem import Problem
+from tilewright.problem.gemm import FULL_ALIGNMENT
+from tilewright.problem.product import Product
+
+OPERAND_TYPES = ("fp16", "bf16")
+MAX_CLUSTER = 8
+MAX_STAGES = 16
+# By consumers: the most sums that still leave a thread enough registers for the fullest epilogue.
+MAX_ACCUMULATORS = {1: 128, 2: 192, 3: 96}
+MAX_GATHERING_ACCUMULATORS = 128
+
+
+def invariant_split(n: int, k: int) -> int:
+    """The split of K under batch_invariant. It alone sets the order of summation, so it may not depend on m.
+
+    Narrow outputs are split until one row of tiles can occupy half of a GPU, while each share stays long enough to
+    dwarf the reduction when m is large.
+    """
+    wanted = min(MAX_CLUSTER, 4096 // max(n, 1), k // 2048)
+    return 1 << max(wanted, 1).bit_length() - 1
+
+
+def why_illegal(config: HopperConfig, problem: Problem, gpu: Traits) -> str | None:
+    if problem.batch_invariant and config.split_k != (split := invariant_split(problem.n, problem.k)):
+        return f"split_k is {config.split_k}, but batch_invariant fixes it at {split} for this n and k"
+    return next(broken_rules(config, gpu.shared_bytes), None)
+
+
+def copies(config: HopperConfig, product: Product) -> dict[str, bool]:
+    """The operands that the kernel cannot read where they lie, and whether each one's copy must be K-contiguous."""
+    needed = {}
+    for name, view, letter in zip("ab", (product.a, product.b), product.layout, strict=True):
+        stored = view.transposed if letter == "t" else view
+        readable = stored.has_rows if name.upper() in config.gather else stored.row_alignment == FULL_ALIGNMENT
+        if (turn := name == must_turn(config, product.layout)) or not readable:
+            needed[name] = turn
+    return needed
+
+
+def must_turn(config: HopperConfig, layout: str) -> str | None:
+    """The operand, if any, that must be copied to make K contiguous: no swizzle has strips of 8 columns."""
+    if config.tile_cols % 16 and not k_major(config, layout)[1]:
+        return "a" if config.swap else "b"
+    return None
+
+
+def k_major(config: HopperConfig, layout: str) -> tuple[bool, bool]:
+    """Whether K is the contiguous axis of the operand along the tile's rows, and of the one along its columns."""
+    a, b = layout[0] == "n", layout[1] == "t"
+    return (b, a) if config.swap else (a, b)
+
+
+def broken_rules(c: HopperConfig, shared_limit: int) -> Iterator[str]:
+    """Only the first is sure to make sense."""
+    if c.consumers not in MAX_ACCUMULATORS or (c.pingpong and c.consumers != 2):
+        yield f"it has {c.consumers} consumers, but there may be 1 to 3, and ping-pong needs 2"
+    if c.tile_rows % (step := 64 * c.consumers // c.teams) or not 0 < c.tile_rows <= 256:
+        yield f"the tile has {c.tile_rows} rows, but these consumers need a multiple of {step}, up to 256"
+    if c.tile_cols % 8 or not 0 < c.tile_cols <= 256:
+        yield f"the tile has {c.tile_cols} columns, but wgmma needs a multiple of 8, up to 256"
+    if c.accumulators > (most := MAX_GATHERING_ACCUMULATORS if c.gather else MAX_ACCUMULATORS[c.consumers]):
+        yield f"each thread would hold {c.accumulators} sums, but has registers for {most}: use a smaller tile"
+    if not 2 <= c.stages <= MAX_STAGES:
+        yield f"it has {c.stages} stages, but may have 2 to {MAX_STAGES}"
+    if c.shared_bytes > (limit := min(shared_limit, MAX_SHARED_BYTES)):
+        yield f"it needs {c.shared_bytes} bytes of shared memory, but the GPU has {limit}: use fewer stages"
+    if min(c.cluster_rows, c.cluster_cols, c.split_k) < 1 or c.cluster > MAX_CLUSTER:
+        yield f"a cluster's sides and the split must be at least 1, and together make at most {MAX_CLUSTER} blocks"
+    if c.tile_cols % 16 and not (c.direct or c.swap):
+        yield f"the tile has {c.tile_cols} columns, but a staged store needs a multiple of 16: store directly"
+    if c.split_k > 1 and (c.pingpong or not c.direct):
+        yield "a split of K needs cooperative consumers and a direct store"
+    if c.split_k > 1 and 4 * c.tile_rows * c.tile_cols + 512 * c.split_k > c.stages * c.stage_bytes:
+        yield f"a split of K gathers the tile's FP32 sums in the stages, but {c.stages} are too few to hold them"
+    if c.stream and c.pingpong:
+        yield "stream-K needs cooperative consumers"
+    if c.gather not in ("", "A", "B", "AB") or (c.gather and (c.consumers > 2 or c.stages < 3)):
+        yield "the loader may gather A, B or AB, and then needs at most 2 consumers and at least 3 stages"
+    if (c.gather_x and c.cluster_cols > 1) or (c.gather_y and c.cluster_rows > 1):
+        yield "a gathered operand cannot be multicast: turn the cluster, or gather the other"
+    if c.band < 1 or c.prefetch < 0:
+        yield "band must be at least 1, and prefetch at least 0"
+    yield from c.broken_rules(c.slot_bytes)

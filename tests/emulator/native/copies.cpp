@@ -1,0 +1,38 @@
+// cp.async: copies of one UNIT from global to shared memory, which the thread that starts them waits for.
+#include "machine.h"
+
+namespace emulator {
+
+void wait_for_copies(int pending) {
+  step();
+  auto& copies = self->copies;
+  auto copy = copies.begin();
+  for (; copy != copies.end() && copy->group + pending < self->copy_groups; ++copy) {
+    self->block->shadow[copy->span.offset / UNIT].changed_at = steps;
+    note_write(copy->span, self, "a cp.async");
+  }
+  copies.erase(copies.begin(), copy);
+}
+
+}  // namespace emulator
+
+namespace ptx {
+using namespace emulator;
+
+// An array's first unit may start before the array does, but never before its allocation, which is aligned.
+// So only the last byte is held to the bounds.
+void copy_async(u32 destination, const void* source, int bytes) {
+  step();
+  if (bytes < 0 || bytes > (int)UNIT) fault("a cp.async cannot read %d bytes", bytes);
+  if ((u64)source % UNIT) fault("a cp.async from %p is misaligned: it must lie on %u bytes", source, UNIT);
+  if (bytes) check_global((const char*)source + bytes - 1, 1, 1, READ);
+  const Span span = own_span(destination, UNIT, UNIT, "a cp.async");
+  note_write(span, nullptr, "a cp.async");
+  memset(span.block->data(span.offset), 0, UNIT);
+  if (bytes) memcpy(span.block->data(span.offset), source, bytes);
+  self->copies.push_back({span, self->copy_groups});
+}
+
+void copy_async_commit() { ++self->copy_groups; }
+
+}  // namespace ptx
