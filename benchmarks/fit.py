@@ -10,7 +10,6 @@ import json
 import statistics
 from collections import defaultdict
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import least_squares
@@ -18,16 +17,17 @@ from scipy.optimize import least_squares
 import tilewright as tw
 from tilewright import hardware
 from tilewright.kernels import Config
-from tilewright.kernels.hopper import work
-from tilewright.model import constants
+from tilewright.kernels.table import Table
+from tilewright.model import candidates, constants
 from tilewright.model.constants import Constants
-from tilewright.model.terms import price
+from tilewright.model.pricing import pricing_of
 
 FOLDS = 4
 # What is physically possible. The tensor cores beat their rating only by the ratio of the boost clock to the rated one.
 BOUNDS = {
     "tensor_efficiency": (0.5, 1.09),
     "dram_efficiency": (0.5, 1),
+    "simt_dram_efficiency": (0.5, 1),
     "repack_efficiency": (0.1, 1),
     "overlap_exponent": (0.1, 1),
     "exposed_epilogue": (0.01, 1),
@@ -35,73 +35,80 @@ BOUNDS = {
 }
 
 
-class Sample(NamedTuple):
-    """The configs that were timed in one race."""
+class Timings:
+    """Races laid end to end, a family at a time, so that one call prices them all."""
 
-    problem: tw.Problem
-    table: work.Table
-    work: work.Work
-    times: np.ndarray
+    def __init__(self, races: list[tuple[tw.Problem, dict[Config, float]]], gpu: hardware.Gpu) -> None:
+        self.races, self.gpu = races, gpu
+        families = defaultdict(list)
+        for index, (problem, times) in enumerate(races):
+            for table in candidates.by_family(times):
+                work = pricing_of(table).count_work(problem, table, gpu)
+                families[type(work)] += [(index, table, work)]
+        self._parts, self.rows = [], []  # a row is a race's index and a config
+        for record, parts in families.items():
+            rows = [(index, config) for index, table, _ in parts for config in table.configs]
+            columns = (np.concatenate(column, axis=-1) for column in zip(*(part[2] for part in parts), strict=True))
+            self._parts.append((Table([config for _, config in rows]), record(*columns)))
+            self.rows += rows
+        self.race = np.array([index for index, _ in self.rows])
+        self.times = np.array([races[index][1][config] for index, config in self.rows])
+        self.best = np.array([min(times.values()) for _, times in races])
+
+    def predict(self, fit: Constants) -> np.ndarray:
+        return np.concatenate([pricing_of(t).price(t, work, self.gpu, fit).total for t, work in self._parts])
 
 
-def read(paths: list, gpu: hardware.Gpu) -> list[Sample]:
+def read(paths: list, gpu: hardware.Gpu) -> Timings:
     races = defaultdict(dict)
     for path in paths:
         with gzip.open(path, "rt") as file:
             for row in csv.DictReader(file):
                 if row["config"] != "cublas":
                     races[path, row["problem"]][Config.parse(row["config"])] = float(row["time_us"])
-    samples = []
-    for (_, key), times in races.items():
-        problem, table = tw.Problem(**json.loads(key)), work.Table(list(times))
-        samples.append(Sample(problem, table, work.count(problem, table, gpu), np.array(list(times.values()))))
-    return samples
+    return Timings([(tw.Problem(**json.loads(key)), times) for (_, key), times in races.items()], gpu)
 
 
-def predict(sample: Sample, gpu: hardware.Gpu, fit: Constants) -> np.ndarray:
-    return price(sample.problem, sample.table, sample.work, gpu, fit).total
-
-
-def fit(samples: list[Sample], gpu: hardware.Gpu, start: Constants) -> Constants:
+def fit(timings: Timings, used: np.ndarray | bool = True) -> Constants:
     """Least squares on log times. Errors that change the order within a race count most, and the fast configs'."""
     guess = np.log(Constants())
     bounds = np.array([BOUNDS.get(name, (1e-6, 1e6)) for name in Constants._fields]).T
+    weight = (timings.best[timings.race] / timings.times) ** 2
 
     def residuals(x: np.ndarray) -> np.ndarray:
-        parts, trial = [0.05 * (x - guess)], Constants(*np.exp(x))
-        for sample in samples:
-            error = np.log(predict(sample, gpu, trial) / sample.times)
-            weight = (sample.times.min() / sample.times) ** 2
-            parts.append(np.sqrt(weight) * (error - 0.6 * np.average(error, weights=weight)))
-        return np.concatenate(parts)
+        error = np.log(timings.predict(Constants(*np.exp(x))) / timings.times)
+        shared = np.bincount(timings.race, error * weight) / np.bincount(timings.race, weight)
+        return np.concatenate([0.05 * (x - guess), used * np.sqrt(weight) * (error - 0.6 * shared[timings.race])])
 
     result = least_squares(
-        residuals, np.log(start), bounds=np.log(bounds), loss="soft_l1", f_scale=0.04, max_nfev=30, ftol=1e-4
+        residuals, guess, bounds=np.log(bounds), loss="soft_l1", f_scale=0.04, max_nfev=40, ftol=1e-4
     )
     return Constants(*(float(f"{value:.4g}") for value in np.exp(result.x)))
 
 
-def score(samples: list[Sample], predictions: list[np.ndarray]) -> dict[str, float]:
-    """Efficiency is the best time in a race over the time of the model's choice, as a geometric mean."""
-    pairs = [(sample.times, predicted) for sample, predicted in zip(samples, predictions, strict=True)]
+def efficiencies(timings: Timings, predicted: np.ndarray, top: int) -> np.ndarray:
+    """Each race's best time, over the best among the model's `top` choices."""
+    races = (np.flatnonzero(timings.race == index) for index in range(len(timings.races)))
+    return timings.best / [
+        timings.times[rows[np.argsort(predicted[rows], kind="stable")[:top]]].min() for rows in races
+    ]
 
-    def efficiency(top: int) -> list[float]:
-        return [times.min() / times[np.argsort(predicted, kind="stable")[:top]].min() for times, predicted in pairs]
 
+def score(timings: Timings, predicted: np.ndarray) -> dict[str, float]:
+    first = efficiencies(timings, predicted, 1)
     return {
-        "first choice": statistics.geometric_mean(efficiency(1)),
-        "worst first choice": min(efficiency(1)),
-        "best of 8": statistics.geometric_mean(efficiency(8)),
-        "median error": float(np.median(np.concatenate([abs(predicted / times - 1) for times, predicted in pairs]))),
+        "first choice": statistics.geometric_mean(first),
+        "worst first choice": first.min(),
+        "best of 8": statistics.geometric_mean(efficiencies(timings, predicted, 8)),
+        "median error": float(np.median(abs(predicted / timings.times - 1))),
     }
 
 
-def held_out(samples: list[Sample], gpu: hardware.Gpu, start: Constants) -> list[np.ndarray]:
-    """Each sample's predictions, from a fit that saw no problem with its n and k."""
-    pairs = sorted({(sample.problem.n, sample.problem.k) for sample in samples})
-    folds = [pairs.index((sample.problem.n, sample.problem.k)) % FOLDS for sample in samples]
-    fits = [fit([s for s, f in zip(samples, folds, strict=True) if f != fold], gpu, start) for fold in range(FOLDS)]
-    return [predict(sample, gpu, fits[fold]) for sample, fold in zip(samples, folds, strict=True)]
+def held_out(timings: Timings) -> np.ndarray:
+    """Each prediction comes from a fit that saw no problem with its n and k."""
+    pairs = sorted({(problem.n, problem.k) for problem, _ in timings.races})
+    folds = np.array([pairs.index((problem.n, problem.k)) % FOLDS for problem, _ in timings.races])[timings.race]
+    return np.choose(folds, [timings.predict(fit(timings, folds != fold)) for fold in range(FOLDS)])
 
 
 def main() -> None:
@@ -111,11 +118,11 @@ def main() -> None:
     parser.add_argument("--write", action="store_true", help="replace the package's constants")
     arguments = parser.parse_args()
     gpu = hardware.named(arguments.gpu)
-    samples = read(arguments.timings, gpu)
-    fitted = fit(samples, gpu, Constants())
+    timings = read(arguments.timings, gpu)
+    fitted = fit(timings)
     text = json.dumps(fitted._asdict(), indent=2)
-    print(text, f"\n{len(samples)} races, {sum(len(sample.times) for sample in samples)} timings. Held out:")
-    for name, value in score(samples, held_out(samples, gpu, Constants())).items():
+    print(text, f"\n{len(timings.races)} races, {len(timings.times)} timings. Held out:")
+    for name, value in score(timings, held_out(timings)).items():
         print(f"{name:20} {value:.3f}")
     if arguments.write:
         Path(constants.__file__).with_name(f"{gpu.name}.json").write_text(text + "\n")

@@ -1,53 +1,119 @@
 """Tunes the suites, then checks and times them beside cuBLAS in fresh races: the tables of docs/performance.md.
 
-Usage: python benchmarks/suites.py RESULTS.json
+Usage: python benchmarks/suites.py RESULTS.json [SUITE...] [--seed TEXT]
+
+The random suite is seeded by the commit's hash, so that no change can have been fitted to its shapes.
 """
 
+import argparse
+import functools
 import json
-import sys
+import math
+import random
+import statistics
+import subprocess
 import tempfile
 from dataclasses import replace
 from pathlib import Path
 
+import random_problems
+
 import tilewright as tw
-from tilewright.library.active import named
-from tilewright.library.writer import Writer
-from tilewright.tuning.bench import bench, summarise
-from tilewright.tuning.site import Site
+from tilewright import model
+from tilewright.kernels import Config
+from tilewright.library import Entry
+from tilewright.runtime import cache
+from tilewright.runtime.cuda.device import device
+from tilewright.runtime.device import Timer
+from tilewright.tuning import cublas
+from tilewright.tuning.bench import summarise
+from tilewright.tuning.race import race
+from tilewright.tuning.stand import Stand
 
-SUITES = Path(__file__).with_name("suites")
+FOLDER = Path(__file__).with_name("suites")
+SUITES = ("dense", "ragged", "deepbench", "cliffs", "thin", "random", "invariant")
+RACES, ROUNDS, TURN_US, MAX_LAUNCHES = 3, 5, 1500, 48
+RIVALS = {"dense": "heuristic_algorithms", "ragged": "heuristic_algorithms", "cliffs": "padding_by_hand"}
 
 
-def without_dependent_launch(library: tw.Library, path: Path, site: Site) -> Path:
-    """The same winners, each launched only after the kernel before it has ended."""
-    writer = Writer(path, site.gpu)
-    for entry in library.entries:
-        writer.add_entry(replace(entry, config=replace(entry.config, overlap="none", prefetch=0)), {})
-    return path
+def problems_of(suite: str, seed: str) -> list[tw.Problem]:
+    if suite == "random":
+        rng = random.Random(seed)
+        return [random_problems.unseen(rng) for _ in range(100)]
+    if suite == "invariant":
+        return [replace(problem, batch_invariant=True) for problem in problems_of("dense", seed)]
+    return list(tw.read_workload(FOLDER / f"{suite}.csv"))
 
 
-def main(output: str, folder: Path) -> None:
-    site, report = Site.find(None), {}
-    dense, ragged = (list(tw.read_workload(SUITES / f"{name}.csv")) for name in ("dense", "ragged"))
-    invariant = [replace(problem, batch_invariant=True) for problem in dense]
-    library = tw.tune(tw.Workload(dense + ragged + invariant), folder / "tuned.twlib")
-    serial = without_dependent_launch(library, folder / "serial.twlib", site)
-    suites = {"dense": dense, "ragged": ragged, "dense, batch-invariant": invariant}
-    print(f"{site.gpu.name}, {site.driver}, {site.compiler.version}")
-    for mode, path in {"tuned": library.path, "tuned, no dependent launch": serial, "untuned": None}.items():
-        results = {result.problem: result for result in bench(dense + ragged + invariant, site, named(path))}
-        if failed := [result for result in results.values() if result.failure]:
-            sys.exit(f"wrong results: {failed}")
-        for suite, problems in suites.items():
-            rows = [results[problem] for problem in problems]
-            speed = summarise([(row.time_us, row.cublas_us) for row in rows])
-            print(f"{suite}, {mode}:", ", ".join(f"{name} {value:.3f}" for name, value in speed.items()))
-            for row in sorted(rows, key=lambda row: row.cublas_us / row.time_us)[:4]:
-                print(f"    {row.problem}: {row.cublas_us / row.time_us:.2f}x")
-            report[f"{suite}, {mode}"] = [row.to_dict() for row in rows]
-        Path(output).write_text(json.dumps(report))
+def modes(tuned: Config, untuned: Config) -> dict[str, Config]:
+    def serial(config: Config) -> Config:
+        return replace(config, overlap="none", **({"prefetch": 0} if hasattr(config, "prefetch") else {}))
+
+    return {"tuned": tuned, "tuned, serial": serial(tuned), "untuned": untuned, "untuned, serial": serial(untuned)}
+
+
+def measure(entry: Entry, rival: str | None, timer: Timer) -> dict:
+    """Each contestant's time in each of several races."""
+    import rivals  # which needs torch
+
+    problem, gpu = entry.problem, device()
+    configs = modes(entry.config, model.untuned(problem, gpu.gpu).config)
+    binary = functools.partial(cache.binary, arch=gpu.gpu.arch, compiler=gpu.compiler)
+    with Stand(problem, gpu, timer.stream, binary).set_up() as stand:
+
+        def run(runners: dict) -> dict:
+            launches = min(MAX_LAUNCHES, math.ceil(TURN_US / entry.time_us))
+            return race(timer, runners, max(launches, math.ceil(stand.sets / len(runners))), ROUNDS)
+
+        for config in configs.values():
+            if fault := stand.fault(config):
+                raise SystemExit(f"{config} is wrong on {problem}: {fault}")
+        runners = {mode: stand.runner(config) for mode, config in configs.items()}
+        runners["cuBLAS"] = cublas.runner(stand, timer.stream)
+        if rival:
+            ways = getattr(rivals, rival)(stand, timer.stream)
+            heat = run(dict(enumerate(ways)))
+            runners["rival"] = ways[min(heat, key=heat.get)]
+        races = [run(runners) for _ in range(RACES)]
+    return {"problem": str(problem), "configs": {mode: str(c) for mode, c in configs.items()}, "races": races}
+
+
+def median_pair(row: dict, ours: str, theirs: str) -> tuple[float, float]:
+    """The two times from the race in which their ratio was the median."""
+    by_ratio = {times[theirs] / times[ours]: (times[ours], times[theirs]) for times in row["races"]}
+    return by_ratio[statistics.median_low(by_ratio)]
+
+
+def report(suite: str, rows: list[dict]) -> None:
+    contests = [(mode, "cuBLAS") for mode in rows[0]["configs"]] + [("tuned", "rival")] * (suite in RIVALS)
+    for ours, theirs in contests:
+        pairs = {row["problem"]: median_pair(row, ours, theirs) for row in rows}
+        speed = ", ".join(f"{name} {value:.3f}" for name, value in summarise(list(pairs.values())).items())
+        print(f"{suite}, {ours}, against {RIVALS[suite] if theirs == 'rival' else theirs}: {speed}", flush=True)
+        for ratio, problem in sorted((other / own, problem) for problem, (own, other) in pairs.items()):
+            if ours == "tuned" and ratio < 0.98:
+                print(f"    {problem}: {ratio:.2f}x")
+
+
+def main(folder: Path) -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("output", type=Path)
+    parser.add_argument("suites", nargs="*", default=SUITES, metavar="SUITE", help=", ".join(SUITES))
+    parser.add_argument("--seed", help="in place of the commit's hash")
+    arguments = parser.parse_args()
+    seed = arguments.seed or subprocess.check_output(["git", "rev-parse", "HEAD"], cwd=FOLDER, text=True).strip()
+    suites = {suite: problems_of(suite, seed) for suite in arguments.suites}
+    library = tw.tune(tw.Workload([p for problems in suites.values() for p in problems]), folder / "tuned.twlib")
+    entries = {entry.problem: entry for entry in library.entries}
+    gpu, results = device(), {}
+    timer = gpu.timer()
+    print(f"{gpu.gpu.name}, {gpu.driver_version}, {gpu.compiler.version}, seed {seed}")
+    for suite, problems in suites.items():
+        results[suite] = [measure(entries[problem], RIVALS.get(suite), timer) for problem in problems]
+        report(suite, results[suite])
+        arguments.output.write_text(json.dumps(results))
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        main(sys.argv[1], Path(scratch))
+        main(Path(scratch))

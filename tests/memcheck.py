@@ -3,7 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import tilewright as tw
-from tests.kinds import CONFIGS, NARROW_CONFIGS
+from tests.kinds import CONFIGS, NARROW_CONFIGS, SIMT_CONFIGS
 from tilewright.kernels import Config
 from tilewright.runtime import cache
 from tilewright.runtime.cuda.device import device
@@ -18,8 +18,11 @@ def main():
 
     plain = (integers(275, 328), integers(296, 328).T), {}
     awkward = (integers(2, 131, 77).mT, integers(131, 203)), {"c": integers(2, 77, 203), "bias": integers(203)}
+    long = (integers(15, 9001), integers(9001, 27)), {}
     empty = (integers(9, 0), integers(0, 16)), {"bias": integers(16)}
-    cases = [(config, *plain) for config in CONFIGS + NARROW_CONFIGS] + [(config, *awkward) for config in CONFIGS]
+    cases = [(config, *plain) for config in CONFIGS + NARROW_CONFIGS]
+    cases += [(config, *awkward) for config in CONFIGS + SIMT_CONFIGS]
+    cases += [(config, *long) for config in CONFIGS + SIMT_CONFIGS if "stream" in config]
     cases.append((CONFIGS[0], *empty))
 
     def prepare(case):

@@ -58,9 +58,9 @@ def test_tune_without_a_gpu_predicts_and_show_reads_it_back(cli):
 
 
 def test_tune_skips_what_no_kernel_serves_and_says_so(cli, tmp_path):
-    (tmp_path / "shapes.csv").write_text("m,n,k,dtype\n8,8,8,fp32\n8,8,8,fp16\n")
+    (tmp_path / "shapes.csv").write_text("m,n,k,dtype\n8,8,8,fp64\n8,8,8,fp16\n")
     run = cli("tune shapes.csv -o a.twlib --gpu h200 --json")
-    assert [entry["dtype"] for entry in run.json["entries"]] == ["fp16"] and "skipping 8x8x8 fp32" in run.err
+    assert [entry["dtype"] for entry in run.json["entries"]] == ["fp16"] and "skipping 8x8x8 fp64" in run.err
 
 
 def test_tune_and_bench_where_kernels_run(cli, device, monkeypatch):

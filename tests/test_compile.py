@@ -1,21 +1,25 @@
 """Real kernels through NVRTC. A spill or a serialised wgmma leaves results right but slow, so both fail here."""
 
 import dataclasses
+import functools
 import json
+import random
 import re
 from importlib import resources
 
 import pytest
 
 import tilewright as tw
-from tests.kinds import CONFIGS, NARROW_CONFIGS
+from tests.kinds import CONFIGS, NARROW_CONFIGS, SIMT_CONFIGS
 from tilewright import hardware
-from tilewright.kernels import Config, check, lower, repack
+from tilewright.kernels import ARCH, Config, check, lower, repack
 from tilewright.kernels.hopper import space
+from tilewright.kernels.simt import space as simt_space
 from tilewright.problem.gemm import LAYOUTS
 from tilewright.problem.product import Product
 from tilewright.runtime.nvrtc import Nvrtc
 
+H100 = hardware.named("h100-sxm")
 VARIANTS = [
     {},
     {"layout": "nn", "dtype": "fp16", "epilogue": "bias"},
@@ -24,6 +28,7 @@ VARIANTS = [
     {"alignment": (16, 16, 2), "epilogue": "c+silu"},
     {"out_dtype": "fp32"},
     {"alignment": (16, 16, 2), "epilogue": "bias"},
+    {"alignment": (16, 16, 2), "layout": "nn"},
 ]
 # Those with the least room in their registers.
 TIGHTEST = [
@@ -35,11 +40,14 @@ TIGHTEST = [
     "hopper-128x208-wg2-stages5-cluster1x2-split3-direct",
     "hopper-128x240-wg2-stages4-split8-direct",
     "hopper-64x256-wg1-stages5-cluster2x1-split4-swap-direct",
+    "hopper-256x160-wg2-stages4-cluster2x1-stream66",
+    "hopper-128x256-wg2-stages3-cluster1x2-gatherB-stream66",
+    "hopper-128x128-wg2-stages4-gatherAB-stream132",
 ]
 
 
 def complaints(kernel):
-    log = Nvrtc().build(kernel, space.ARCH).log
+    log = Nvrtc().build(kernel, ARCH).log
     assert re.search(r"\d+ bytes spill stores", log), "ptxas no longer reports spills in these words"
     return re.findall(r"[1-9]\d* bytes spill \w+|C75\d\d.*|.*warning.*", log)
 
@@ -48,7 +56,7 @@ def gemm(config, **options):
     return lower(Product.of(tw.Problem(4096, 4096, 4096, **options)), Config.parse(config)).kernels[-1]
 
 
-@pytest.mark.parametrize("config", CONFIGS + NARROW_CONFIGS)
+@pytest.mark.parametrize("config", CONFIGS + NARROW_CONFIGS + SIMT_CONFIGS)
 def test_each_kind_of_kernel_compiles_cleanly(config):
     assert complaints(gemm(config)) == []
 
@@ -82,13 +90,29 @@ def test_every_core_config_compiles_cleanly(layout, config):
     assert complaints(gemm(config, layout=layout)) == []
 
 
+@functools.cache
+def _sample_of_the_space():
+    """One of each group of configs that differ only in their stages and clusters, which cost no registers."""
+    groups = {}
+    for config in space.space("nt", "AB", H100):
+        plain = dataclasses.replace(config, stages=2, cluster_rows=1, cluster_cols=1, split_k=min(config.split_k, 2))
+        groups.setdefault((plain.kernel_text, config.blocks_per_sm), []).append(config)
+    return [group[index % len(group)] for index, group in enumerate(groups.values())]
+
+
 @pytest.mark.sweep
 @pytest.mark.parametrize("start", range(40))
 def test_the_whole_space_compiles_cleanly(start):
-    """Every config once, with the variants dealt among them."""
-    gpu, found = hardware.named("h100-sxm"), {}
-    for index, config in list(enumerate(space.space("nt", gpu.shared_bytes)))[start::40]:
-        options = VARIANTS[index % len(VARIANTS)]
-        options = options if space.suits(config, options.get("layout", "nt"), gpu.shared_bytes) else {}
+    """With the variants dealt among the configs."""
+    found, rng = {}, random.Random(start)
+    for config in _sample_of_the_space()[start::40]:
+        options = rng.choice([each for each in VARIANTS if space.suits(config, each.get("layout", "nt"), "AB")])
         found[f"{config} {options}"] = complaints(gemm(config, **options))
     assert not any(found.values()), "\n".join(f"{name}: {lines}" for name, lines in found.items() if lines)
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("options", [{}, {"dtype": "fp32"}, {"dtype": "fp16", "epilogue": "c+bias+gelu"}], ids=str)
+def test_every_cuda_core_config_compiles_cleanly(options):
+    found = {c.kernel_text: complaints(gemm(c, **options)) for c in simt_space.space(H100) if not c.stream}
+    assert not any(found.values()), found

@@ -31,6 +31,7 @@ DIRECT = f"{PLAIN}-direct"
 MULTICAST = f"{PLAIN}-cluster2x1"
 DEPENDENT = f"{PLAIN}-late"
 SPLIT = f"{PLAIN}-split2-direct"
+GATHER = f"{PLAIN}-gatherAB"
 
 # Ragged along every axis, with more K blocks than stages and more tiles than resident blocks.
 A, B = (np.random.default_rng(0).integers(-3, 4, shape).astype(np.float16) for shape in ((300, 328), (328, 232)))
@@ -62,6 +63,7 @@ WRONG_RESULTS = {
     "wrong swizzle in the store": Seed("realign.cuh", "(LINE / 16 - 1)", "(LINE / 32 - 1)"),
     "wrong element type": Seed("wgmma.cuh", ".f16.f16", ".bf16.bf16"),
     "dropped K tail": Seed("scheduler.cuh", "k_count * (place.share + 1)", "(k_count - 1) * (place.share + 1)"),
+    "short gathered row": Seed("operand.cuh", "lesser(+TILE_K, k_end - k)", "k_end - k - 1", GATHER),
     "skipped tile": Seed("scheduler.cuh", "cell(turn) < p.total", "cell(turn) + 1 < p.total"),
 }
 
@@ -124,6 +126,12 @@ FAULTS = {
         Seed("gemm.cu", "ptx::wait_for_previous_kernel();\n  if (p.next", "if (p.next", DEPENDENT),
         "before wait_for_previous_kernel",
     ),
+    "missing wait for gathered units": (
+        Seed("loader.cuh", "ptx::copy_async_wait<LAG>();", "ptx::copy_async_wait<LAG + 1>();", GATHER),
+        "a copy that has not been waited for",
+    ),
+    "missing fence after shifting": (Seed("loader.cuh", "ptx::async_read_fence();", "", GATHER), "has not run async"),
+    "gathering past the end": (Seed("operand.cuh", "k + TILE_K + 8 <= k_end", "true", GATHER), "out of bounds"),
     "store past the last row": (
         Seed("fragment.cuh", "row < work.rows ?", "row <= work.rows ?", DIRECT),
         "global store .* out of bounds",
@@ -136,7 +144,7 @@ FAULTS = {
 
 
 @pytest.mark.parametrize("schedule", SCHEDULES)
-@pytest.mark.parametrize("config", [PLAIN, DIRECT, MULTICAST, DEPENDENT, SPLIT])
+@pytest.mark.parametrize("config", [PLAIN, DIRECT, MULTICAST, DEPENDENT, SPLIT, GATHER])
 def test_the_unedited_kernel_passes(config, schedule):
     np.testing.assert_array_equal(multiply(EmulatedDevice(schedule=schedule), config), EXPECTED)
 

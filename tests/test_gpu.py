@@ -14,6 +14,8 @@ from tests.kinds import CONFIGS
 
 pytestmark = pytest.mark.gpu
 
+SCRATCHING = "hopper-64x16-wg1-stages4-swap-direct-stream132-late"  # repacks, and hands over sums
+
 
 @pytest.fixture
 def torch():
@@ -54,8 +56,8 @@ def test_a_first_call_can_be_captured(torch):
 def test_captured_scratch_outlives_later_calls(torch):
     a, b = ones(torch, 8, 8191), ones(torch, 8191, 63)
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
-        result = tw.matmul(a, b, out_dtype="fp32")
-    tw.matmul(ones(torch, 999, 8191), ones(torch, 8191, 999))
+        result = tw.matmul(a, b, out_dtype="fp32", config=SCRATCHING)
+    tw.matmul(ones(torch, 999, 8191), ones(torch, 8191, 999), config=SCRATCHING)
     markers = [torch.full((size,), 7, dtype=torch.uint8, device="cuda") for size in [1 << 17, 1 << 20, 1 << 21] * 8]
     graph.replay()
     assert (result == 8191).all() and all((marker == 7).all() for marker in markers)
@@ -64,7 +66,7 @@ def test_captured_scratch_outlives_later_calls(torch):
 def test_one_plan_on_two_streams_shares_no_scratch(torch):
     b, operands = ones(torch, 16383, 128), [ones(torch, 16, 16383), 2 * ones(torch, 16, 16383)]
     plan, streams, results = (
-        tw.plan(operands[0], b, out_dtype="fp32"),
+        tw.plan(operands[0], b, out_dtype="fp32", config=SCRATCHING),
         [torch.cuda.Stream() for _ in range(2)],
         [[], []],
     )
@@ -78,7 +80,9 @@ def test_one_plan_on_two_streams_shares_no_scratch(torch):
 
 
 @pytest.mark.parametrize("overlap", ["late", "early-prefetch4"])
-@pytest.mark.parametrize("config", [CONFIGS[0], CONFIGS[7], CONFIGS[13]])
+@pytest.mark.parametrize(
+    "config", [CONFIGS[0], CONFIGS[7], CONFIGS[13], CONFIGS[21], "hopper-64x64-wg1-stages4-stream250"]
+)
 def test_dependent_launch_keeps_chains_in_order(torch, config, overlap):
     """Each product reads the last one's output, and overwrites the last one's input."""
     size, steps = 1024, 101
@@ -90,6 +94,44 @@ def test_dependent_launch_keeps_chains_in_order(torch, config, overlap):
             tw.matmul(buffers[step % 2], shift, out=buffers[1 - step % 2], config=f"{config}-{overlap}")
     graph.replay()
     assert torch.equal(buffers[1], start.roll(steps, 1))
+
+
+@pytest.mark.parametrize("config", ["hopper-64x64-wg1-stages4-late", "simt-4x2x4-late"])
+def test_dependent_launch_keeps_chains_of_unaligned_products_in_order(torch, config):
+    size, steps = 509, 51
+    shift = torch.eye(size, dtype=torch.bfloat16, device="cuda").roll(1, 1)
+    result = start = torch.randn(301, size, dtype=torch.bfloat16, device="cuda")
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        for _ in range(steps):
+            result = tw.matmul(result, shift, config=config)
+    graph.replay()
+    assert torch.equal(result, start.roll(steps, 1))
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        "hopper-128x128-wg2-stages6-stream132-late",
+        "hopper-128x64-wg2-stages8-cluster2x1-stream400-early",  # more than the GPU holds
+        "hopper-64x32-wg1-stages9-split4-direct-stream200",
+        "simt-4x4x4-lanes8-warps8-stream9000-late",
+    ],
+)
+def test_stream_k_hands_over_the_right_sums_while_streams_compete(torch, config):
+    """Each stream's scratch memory is reused at once for other values, so a stale sum or flag would show."""
+    b = torch.randint(-2, 3, (8192, 136), device="cuda").bfloat16()
+    operands = [torch.randint(-2, 3, (200, 8192), device="cuda").bfloat16() for _ in range(3)]
+    expected = [(a.double() @ b.double()).float() for a in operands]
+    graphs, results = [torch.cuda.CUDAGraph() for _ in range(4)], []
+    for graph in graphs:
+        with torch.cuda.graph(graph):
+            results += [tw.matmul(a, b, out_dtype="fp32", config=config) for a in operands * 20]
+    streams = [torch.cuda.Stream() for _ in graphs]
+    for graph, stream in zip(graphs * 5, streams * 5, strict=True):
+        with torch.cuda.stream(stream):
+            graph.replay()
+    torch.cuda.synchronize()
+    assert all(torch.equal(result, expected[index % 3]) for index, result in enumerate(results))
 
 
 def test_threads_share_a_call_from_their_first_action(torch):
@@ -143,7 +185,7 @@ def test_batches_past_2_to_the_31_elements(torch):
     b = torch.empty(2**31 + 4096, dtype=torch.bfloat16, device="cuda").as_strided((3, 64, 64), (2**30, 64, 1))
     b.copy_(torch.arange(1, 4, device="cuda")[:, None, None].expand(3, 64, 64))
     for skip in (0, 1):  # in place, and repacked
-        result = tw.matmul(ones(torch, 3, 16, 64), b[..., skip:])
+        result = tw.matmul(ones(torch, 3, 16, 64), b[..., skip:], config=CONFIGS[0])
         assert [matrix.unique().tolist() for matrix in result] == [[64], [128], [192]]
 
 
@@ -184,7 +226,7 @@ def test_cupy_graphs_own_their_scratch(cupy):
     with cupy.cuda.Stream(non_blocking=True) as stream:
         a, b, out = cupy.ones((8, 1001), "float16"), cupy.ones((1001, 9), "float16"), cupy.empty((8, 9), "float16")
         stream.begin_capture()
-        tw.matmul(a, b, out=out)
+        tw.matmul(a, b, out=out, config=SCRATCHING)
         graph = stream.end_capture()
         markers = [cupy.full(size, 7, "uint8") for size in [512, 16384, 32768, 65536] * 4]
         for value in (2, 1):

@@ -16,7 +16,7 @@ from tests.numerics import (
     place,
     reference,
 )
-from tilewright.kernels import recipe
+from tilewright.kernels import recipe, repack
 from tilewright.problem import dtypes
 from tilewright.problem.epilogue import ACTIVATIONS
 from tilewright.problem.gemm import LAYOUTS
@@ -69,18 +69,6 @@ def test_cuda_cores_are_exact_on_any_strides(device, config, dtype):
         a = place(integers(rng, (batch, m, k), dtype), transposed=index % 2, step=1 + index % 3, offset=1)
         b = place(integers(rng, (batch, k, n), dtype), transposed=index > 2, pad=index)
         result = run(device, a, b, blank((batch, m, n), dtype, pad=index % 2), config=config)
-        assert_exact(result, a.astype(float) @ b.astype(float))
-
-
-@pytest.mark.parametrize("clusters", [2, 5, 8, 13, 47])
-@pytest.mark.parametrize(
-    "config", ["hopper-64x16-wg1-stages4-swap", "hopper-128x64-wg2-stages3", "hopper-64x32-wg1-stages3-split2-direct"]
-)
-def test_stream_k_is_exact_however_k_is_cut(device, config, clusters):
-    rng = np.random.default_rng(clusters)
-    for batch, m, n, k in [(1, 16, 24, 30000), (1, 9, 190, 6000), (3, 20, 100, 3500), (1, 40, 328, 3000)]:
-        a, b = place(integers(rng, (batch, m, k), "bf16")), place(integers(rng, (batch, k, n), "bf16"), transposed=True)
-        result = run(device, a, b, blank((batch, m, n), "fp32"), config=f"{config}-stream{clusters}-early")
         assert_exact(result, a.astype(float) @ b.astype(float))
 
 
@@ -189,3 +177,12 @@ def test_products_too_large_for_one_launch_are_cut(device, monkeypatch, layout):
     keywords = {"alpha": 2, "beta": 3, "activation": "relu", **terms}
     result = run(device, a, b, blank((3, 129, 136), "bf16"), config=CONFIGS[0], **keywords)
     assert_exact(result, reference(a, b, **keywords)[0])
+
+
+@pytest.mark.parametrize("shape", [(2, 9, 21), (1, 1, 301), (30, 2, 9)])
+def test_copies_too_large_for_one_launch_are_cut(device, monkeypatch, shape):
+    monkeypatch.setattr(repack, "MAX_UNITS", 7)
+    rng, (batch, _, k) = np.random.default_rng(5), shape
+    a, b = place(integers(rng, shape, "bf16"), offset=3), place(integers(rng, (batch, k, 8), "bf16"))
+    result = tw.plan(device.put(a), device.put(b), config=CONFIGS[0])(device.put(a), device.put(b))
+    assert_exact(device.get(result), a.astype(float) @ b.astype(float))

@@ -41,9 +41,18 @@ def assert_all(backend, array, value):
     ],
     ids=str,
 )
-@pytest.mark.parametrize("config", [CONFIG, Config.parse("hopper-64x16-wg1-stages4-split8-swap-direct")], ids=str)
+@pytest.mark.parametrize(
+    "config",
+    [
+        CONFIG,
+        "hopper-64x16-wg1-stages4-split8-swap-direct",
+        "hopper-64x16-wg1-stages4-swap-gatherAB-stream132",
+        "simt-4x4x4-lanes32-warps8-stream528",
+    ],
+    ids=str,
+)
 def test_no_argument_or_grid_overflows(problem, config):
-    steps, covered = lower(Product.of(problem), config).steps, 0
+    steps, covered = lower(Product.of(problem), Config.parse(config)).steps, 0
     for step in steps:
         assert 0 < step.clusters * step.kernel.cluster < 2**31
         for field in step.fields():
@@ -54,6 +63,9 @@ def test_no_argument_or_grid_overflows(problem, config):
         if schedule := step.arguments.get("schedule"):
             matrices = schedule["total"] // schedule["matrix_cells"]["value"]
             covered += matrices * schedule["rows"] * schedule["cols"]
+        elif cells := step.arguments.get("cells"):
+            matrices = cells // (step.arguments["grid_rows"]["value"] * step.arguments["grid_cols"]["value"])
+            covered += matrices * step.arguments["m"] * step.arguments["n"]
     assert covered == problem.batch * problem.m * problem.n * -(-problem.k // recipe.MAX_EXTENT)
 
 
@@ -105,18 +117,20 @@ def test_a_view_shifted_by_one_element(backend, shifted):
 
 def test_fp32_is_never_narrowed(backend):
     a, b = backend.put(place(np.eye(64, dtype=np.float32))), backend.put(full((64, 64), 4097, "fp32"))
-    if backend.runs_kernels:
-        with pytest.raises(tw.UnsupportedError, match="fp32"):
-            tw.matmul(a, b)
-    else:
-        assert_all(backend, tw.matmul(a, b), 4097)
+    assert_all(backend, tw.matmul(a, b), 4097)
 
 
-@pytest.mark.parametrize("split", [2, 4, 8])
-def test_partial_sums_stay_in_fp32(device, split):
+@pytest.mark.parametrize(
+    "config",
+    [
+        *(f"hopper-64x16-wg1-stages4-split{split}-swap-direct" for split in (2, 4, 8)),
+        "hopper-64x16-wg1-stages4-swap-direct-stream4",
+        "simt-4x4x2-lanes8-stream2",
+    ],
+)
+def test_partial_sums_stay_in_fp32(device, config):
     b = full((8192, 16), 1)
     b[0], b[4096:] = 2, -1
-    config = f"hopper-64x16-wg1-stages4-split{split}-swap-direct"
     assert_all(device, tw.matmul(device.put(full((16, 8192), 1)), device.put(b), config=config), 1)
 
 
@@ -132,7 +146,7 @@ def test_each_call_has_its_own_stream_and_scratch():
 
     device, timer = open_device(), open_device().timer()
     a, b, out = map(EmulatedArray, (full((8, 33), 1), full((33, 8), 1), full((8, 8), 0)))
-    plan = tw.plan(a, b)
+    plan = tw.plan(a, b, config=CONFIG)
     with stream(timer.stream):
         graph = timer.record(lambda: plan(a, b, out=out))
     assert (out.numpy == 0).all()

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import tilewright as tw
-from tests.kinds import CONFIGS, NARROW_CONFIGS
+from tests.kinds import CONFIGS, NARROW_CONFIGS, SIMT_CONFIGS
 from tests.numerics import assert_exact, full, integers, normal, place
 from tilewright.problem import dtypes
 
@@ -126,9 +126,11 @@ def test_nothing_keeps_the_operands_alive(backend):
     assert [reference() for reference in references] == [None] * 4
 
 
-@pytest.mark.parametrize(("n", "k"), [(200, 136), (24, 4500)])
-def test_batch_invariant_rows_have_the_same_bits_in_any_company(backend, rng, n, k):
-    x, w = place(normal(rng, (150, k), "bf16"), align=True), place(normal(rng, (k, n), "bf16"), True, align=True)
+@pytest.mark.parametrize(
+    ("n", "k", "dtype"), [(200, 136, "bf16"), (24, 4500, "bf16"), (3, 5, "bf16"), (9, 700, "fp32")]
+)
+def test_batch_invariant_rows_have_the_same_bits_in_any_company(backend, rng, n, k, dtype):
+    x, w = place(normal(rng, (150, k), dtype), align=True), place(normal(rng, (k, n), dtype), True, align=True)
     bias = backend.put(place(normal(rng, n, "fp32")))
     keywords = {"out_dtype": "fp32", "batch_invariant": True, "alpha": 0.3, "bias": bias, "activation": "gelu"}
     everything = backend.get(tw.matmul(backend.put(x), backend.put(w), **keywords))
@@ -149,7 +151,20 @@ def test_tuning_cannot_change_batch_invariant_bits(device, rng, n, k):
     assert len(results) == 1
 
 
-@pytest.mark.parametrize("config", [None, CONFIGS[12], CONFIGS[13]])
+@pytest.mark.parametrize(
+    ("dtype", "configs"),
+    [
+        ("bf16", ["hopper-64x64-wg1-stages4", "hopper-64x64-wg1-stages3-gatherAB"]),
+        ("fp32", ["simt-4x4x2-lanes8", "simt-1x1x16-warps8", "simt-3x4x1-lanes4-warps2"]),
+    ],
+)
+def test_batch_invariant_bits_do_not_depend_on_who_reads_the_operands(device, rng, dtype, configs):
+    x, w = (device.put(place(normal(rng, shape, dtype))) for shape in ((21, 333), (333, 19)))
+    keywords = {"out_dtype": "fp32", "batch_invariant": True}
+    assert len({device.get(tw.matmul(x, w, config=config, **keywords)).tobytes() for config in configs}) == 1
+
+
+@pytest.mark.parametrize("config", [None, CONFIGS[12], CONFIGS[13], CONFIGS[17], SIMT_CONFIGS[3]])
 def test_bits_repeat(device, rng, config):
     x, w = (device.put(place(normal(rng, shape, "fp16"))) for shape in ((20, 2048), (2048, 96)))
     assert len({device.get(tw.matmul(x, w, out_dtype="fp32", config=config)).tobytes() for _ in range(4)}) == 1
@@ -193,8 +208,8 @@ def test_bad_calls_are_refused(backend, keywords, error, message):
 
 def test_kernels_refuse_what_they_cannot_do(device):
     a, b = device.put(full((8, 16), 1)), device.put(full((16, 8), 1))
-    with pytest.raises(tw.UnsupportedError, match="two fp16 or two bf16"):
-        tw.matmul(device.put(full((8, 8), 1, "fp32")), device.put(full((8, 8), 1, "fp32")))
+    with pytest.raises(tw.UnsupportedError, match="operands are fp64 and fp64"):
+        tw.matmul(device.put(full((8, 8), 1, "fp64")), device.put(full((8, 8), 1, "fp64")))
     with pytest.raises(tw.InvalidValueError, match="use fewer stages"):
         tw.matmul(a, b, config="hopper-128x256-wg2-stages9")
     with pytest.raises(tw.InvalidValueError, match="batch_invariant fixes it at 1"):

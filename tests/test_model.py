@@ -11,21 +11,23 @@ import tilewright as tw
 from benchmarks import fit
 from tests.conftest import ROOT
 from tilewright import hardware, model
-from tilewright.kernels import Config
-from tilewright.kernels.hopper import space
-from tilewright.model import constants
+from tilewright.kernels import Config, why_illegal
+from tilewright.model import candidates, constants
 from tilewright.problem.gemm import LAYOUTS
 
 H100 = hardware.named("h100-sxm")
 sizes = st.integers(0, 20).flatmap(lambda power: st.integers(2**power, 2 ** (power + 1)))
-problems = st.builds(tw.Problem, sizes, sizes, sizes, layout=st.sampled_from(LAYOUTS), batch_invariant=st.booleans())
+types = st.sampled_from(["bf16", "bf16", "fp32"])
+problems = st.builds(
+    tw.Problem, sizes, sizes, sizes, dtype=types, layout=st.sampled_from(LAYOUTS), batch_invariant=st.booleans()
+)
 
 
 @given(problems, st.sampled_from(["h100-sxm", "h100-pcie", "h200", "h20"]))
 def test_suggestions_are_legal_sorted_and_above_the_roofline(problem, name):
     gpu = hardware.named(name)
-    estimates = tw.suggest(problem, name)
-    assert len(estimates) == 8 and [e.time_us for e in estimates] == sorted(e.time_us for e in estimates)
+    estimates = tw.suggest(problem, name, top=4)
+    assert len(estimates) == 4 and [e.time_us for e in estimates] == sorted(e.time_us for e in estimates)
     moved = 2 * (problem.m * problem.k + problem.k * problem.n + problem.m * problem.n)
     floor = max(problem.flops / (gpu.tensor_tflops * 1e6), moved / (gpu.dram_gbs * 1e3))
     for estimate in (estimates[0], estimates[-1]):
@@ -33,20 +35,70 @@ def test_suggestions_are_legal_sorted_and_above_the_roofline(problem, name):
         assert tw.estimate(problem, str(estimate.config), name) == estimate
         assert estimate.calibrated == (name == "h100-sxm")
     untuned = model.untuned(problem, gpu)
-    assert space.why_illegal(untuned.config, problem, gpu) is None
+    assert why_illegal(untuned.config, problem, gpu) is None
 
 
 def test_the_bound_is_the_expected_resource():
     assert tw.suggest(tw.Problem(1, 28672, 4096), H100)[0].bound == "DRAM"
     assert tw.suggest(tw.Problem(8192, 8192, 8192), H100)[0].bound == "tensor cores"
-    assert tw.suggest(tw.Problem(4096, 4096, 4095), H100)[0].terms["repack"] > 10
-    assert tw.suggest(tw.Problem(128, 128, 32768), H100)[0].config.split_k > 1
+
+
+def test_each_kind_of_problem_gets_the_expected_method():
+    def best(*sizes, **options):
+        return tw.suggest(tw.Problem(*sizes, **options), H100)[0]
+
+    assert best(4096, 4096, 4095).terms["repack"] > 10  # each operand is read many times
+    assert best(197, 64, 197, layout="nn", batch=500).config.gather == "A"  # and here only once
+    assert best(64, 64, 1 << 20).config.stream > 0
+    assert str(best(3, 3, 3, batch=10**6).config).startswith("simt")
+
+
+def test_dependent_launch_starts_when_it_cannot_crowd_blocks_together():
+    def overlap(config, m):
+        return model.rank(tw.Problem(m, 1024, 8192), H100, [Config.parse(config)])[0].config.overlap
+
+    assert overlap("hopper-64x64-wg1-stages6", 512) == "early"  # 128 blocks, and room for two on each SM
+    assert overlap("hopper-64x64-wg1-stages13", 512) == overlap("hopper-64x64-wg1-stages6", 5120) == "late"
+
+
+def test_a_shortlist_starts_with_the_best_and_is_more_varied():
+    problem = tw.Problem(900, 2000, 7000)
+    listed, best = model.shortlist(problem, H100, 24), tw.suggest(problem, H100, top=24)
+    assert listed[0] == best[0] and len({e.config for e in listed}) == 24
+    assert len({e.config.lineage for e in listed}) > len({e.config.lineage for e in best})
 
 
 def test_every_config_reads_back_from_its_text():
-    for config in space.space("nt", H100.shared_bytes):
-        for each in (config, dataclasses.replace(config, band=3, overlap="early", prefetch=12)):
-            assert Config.parse(str(each)) == each
+    hopper, simt = candidates.tables(tw.Problem(9, 9, 9), H100)
+    configs = [*hopper.configs, *(dataclasses.replace(c, band=3, overlap="early", prefetch=12) for c in hopper.configs)]
+    configs += [*simt.configs, *(dataclasses.replace(c, overlap="late") for c in simt.configs)]
+    assert [Config.parse(str(config)) for config in configs] == configs
+
+
+@pytest.mark.parametrize(
+    ("config", "options", "reason"),
+    [
+        ("hopper-64x64-wg1-stages4", {"dtype": "fp32"}, "its family takes fp16 or bf16"),
+        ("hopper-64x64-wg1-stages4-stream9", {"batch_invariant": True}, "batch_invariant forbids"),
+        ("hopper-64x64-wg2-stages4-pingpong-stream9", {}, "cooperative"),
+        ("hopper-128x256-wg2-stages4-stream9999", {}, "room for the sums of at most 480"),
+        ("hopper-64x64-wg1-stages4-cluster1x2-gatherA", {}, "cannot be multicast"),
+        ("hopper-64x64-wg1-stages2-gatherA", {}, "at least 3 stages"),
+        ("hopper-128x256-wg2-stages3-gatherAB", {}, "384 rows and columns"),
+        ("hopper-64x64-wg1-stages4-cluster0x1", {}, "at least 1"),
+        ("hopper-64x64-wg1-stages4-cluster3x3", {}, "at most 8"),
+        ("simt-1x1x4", {"batch_invariant": True}, "on tensor cores"),
+        ("simt-1x1x4", {"dtype": "fp32", "batch_invariant": True}, "fixes it at 8"),
+        ("simt-0x1x4", {}, "at least 1"),
+        ("simt-16x16x4", {}, "128 registers"),
+        ("simt-1x1x4-lanes3", {}, "powers of two"),
+        ("simt-1x1x4-warps0", {}, "powers of two"),
+        ("simt-1x1x4-stream9", {}, "several lanes or warps"),
+    ],
+)
+def test_an_illegal_config_is_refused_with_its_reason(config, options, reason):
+    with pytest.raises(tw.InvalidValueError, match=reason):
+        tw.estimate(tw.Problem(256, 256, 256, **options), config, H100)
 
 
 def test_among_ranks_the_callers_own():
@@ -63,7 +115,7 @@ def test_with_no_gpu_named_or_present_a_notice_says_which_is_meant(monkeypatch):
 
 
 def test_the_shipped_constants_choose_well_on_stored_timings():
-    samples = fit.read(sorted((ROOT / "benchmarks" / "data").glob("h100-sxm*.csv.gz")), H100)
-    score = fit.score(samples, [fit.predict(sample, H100, constants.fitted()) for sample in samples])
-    assert len(samples) > 100
+    timings = fit.read(sorted((ROOT / "benchmarks" / "data").glob("h100-sxm*.csv.gz")), H100)
+    score = fit.score(timings, timings.predict(constants.fitted()))
+    assert len(timings.races) > 100
     assert score["first choice"] > 0.95 and score["best of 8"] > 0.99 and score["median error"] < 0.07

@@ -62,7 +62,7 @@ def schedule(d: View, cell_rows: int, cell_cols: int, band: int, k_blocks: int) 
     """A TileScheduler's argument. A cell is what one cluster computes, and `band` is in cells."""
     outer, inner, rows, cols = with_batch_axes(d).shape
     grid_rows, grid_cols = ceil_div(rows, cell_rows), ceil_div(cols, cell_cols)
-    band = max(1, min(band, grid_rows))
+    band = ceil_div(grid_rows, max(1, round(grid_rows / max(band, 1))))  # evened out: a thin last band shares little
     return {
         "rows": rows,
         "cols": cols,

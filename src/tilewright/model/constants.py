@@ -42,6 +42,7 @@ class Constants(NamedTuple):
     transposed_cycles: float = 0.005  # more when it is transposed on the way
     box_cycles: float = 20  # for each box of such a store
     shifted_cycles: float = 0.1  # for each element that is staged, and shifted into unaligned rows
+    shifted_rolled_cycles: float = 0.05  # more where the tile leaves no registers to unroll that
     shifted_row_cycles: float = 5  # for the ends of each such row
     direct_tile_cycles: float = 200  # to start storing a tile from registers
     direct_cycles: float = 0.2  # for each element that is stored from registers
@@ -76,6 +77,7 @@ class Constants(NamedTuple):
     simt_exchange_cycles: float = 10
     simt_store_cycles: float = 15
     simt_partner_cycles: float = 50  # for each sum that a finishing thread reads
+    simt_dram_efficiency: float = 0.92
     simt_sharpness: float = 3
 
 

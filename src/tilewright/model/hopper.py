@@ -10,18 +10,17 @@ from tilewright.kernels.hopper.work import Work
 from tilewright.kernels.table import Column, Table
 from tilewright.model.constants import Constants
 from tilewright.model.terms import Times, norm
-from tilewright.problem import Problem
 
 _SHORT_US = 30  # a longer kernel gains nothing by prefetching while the previous one ends
 
 
-def price(problem: Problem, t: Table, w: Work, gpu: Gpu, c: Constants) -> Times:
+def price(t: Table, w: Work, gpu: Gpu, c: Constants) -> Times:
     cycle = 1 / gpu.clock_mhz
     limits = _limits(t, w, gpu, c)
     mainloop = norm(list(limits.values()), c.sharpness).sum(axis=0)
     rounds = w.rounds.sum(axis=0)
 
-    finish = _finishing_cycles(problem, t, w, c) * cycle
+    finish = _finishing_cycles(t, w, c) * cycle
     covered = (t["pingpong"] > 0) | (w.resident[0] > 1)  # another team's mainloop runs meanwhile
     exposed = np.where(covered, np.maximum(finish * c.exposed_epilogue, finish - mainloop / rounds), finish)
     elements = t["tile_rows"] * t["tile_cols"]
@@ -30,7 +29,7 @@ def price(problem: Problem, t: Table, w: Work, gpu: Gpu, c: Constants) -> Times:
     handover += (w.partners > 0) * c.handover_cycles + w.handed_bytes / c.handover_bytes_per_cycle
     repack = w.repacks * c.repack_launch_us + w.repacked_bytes / (gpu.dram_gbs * 1e3 * c.repack_efficiency)
     launch = c.launch_us + (t["cluster"] - 1) * c.cluster_launch_us + t["consumers"] * c.warpgroup_launch_us
-    launch += (t["stream"] > 0) * c.stream_launch_us + (w.gathered_rows > 0) * c.gather_launch_us
+    launch += (t["stream"] > 0) * c.stream_launch_us + (t["gathered_rows"] > 0) * c.gather_launch_us
     room = t["blocks_per_sm"] > w.resident[1]  # for the next kernel to set up beside this one
     terms = {
         "repack": repack,
@@ -42,9 +41,16 @@ def price(problem: Problem, t: Table, w: Work, gpu: Gpu, c: Constants) -> Times:
     return Times(terms, {name: limit.sum(axis=0) for name, limit in limits.items()})
 
 
-def settle(config: HopperConfig, times: Times, index: int) -> HopperConfig:
-    """With the launch's arguments that are best on average. The tuner tries others."""
-    return replace(config, overlap="late", prefetch=2 if times.terms["mainloop"][index] < _SHORT_US else 0)
+def settle(config: HopperConfig, w: Work, times: Times, index: int, gpu: Gpu) -> HopperConfig:
+    """With the launch's arguments that are best on average. The tuner tries others.
+
+    A dependent launch puts blocks wherever there is room at that moment, and not evenly. Started late, blocks that fit
+    two to an SM double up on the SMs that emptied first. Started early, blocks that need a whole SM crowd into the
+    GPCs that were left idle. So each gets the start that cannot hurt it.
+    """
+    doubles_up = config.blocks_per_sm > 1 and w.blocks[index] <= gpu.sms
+    prefetch = 2 if times.terms["mainloop"][index] < _SHORT_US else 0
+    return replace(config, overlap="early" if doubles_up else "late", prefetch=prefetch)
 
 
 def _limits(t: Table, w: Work, gpu: Gpu, c: Constants) -> dict[str, Column]:
@@ -58,7 +64,7 @@ def _limits(t: Table, w: Work, gpu: Gpu, c: Constants) -> dict[str, Column]:
     load = w.total_steps / (gpu.sms * (w.rounds * w.steps).sum(axis=0))
     slowdown = 1 + c.throttling * load * tensor_us / (tensor_us + c.burst_us)
     latency = c.latency_cycles + multicast * c.multicast_latency_cycles
-    gathering = (w.gathered_rows > 0) * c.gather_cycles + w.gathered_rows * c.gather_cycles_per_row
+    gathering = (t["gathered_rows"] > 0) * c.gather_cycles + t["gathered_rows"] * c.gather_cycles_per_row
     return {
         "tensor cores": path * w.tensor_cycles * slowdown / c.tensor_efficiency,
         "issue": path * (c.step_cycles + multicast * c.multicast_step_cycles) / w.resident**c.overlap_exponent,
@@ -76,18 +82,18 @@ def _limits(t: Table, w: Work, gpu: Gpu, c: Constants) -> dict[str, Column]:
     }
 
 
-def _finishing_cycles(problem: Problem, t: Table, w: Work, c: Constants) -> Column:
+def _finishing_cycles(t: Table, w: Work, c: Constants) -> Column:
     """From a tile's last wgmma to the next tile's first."""
     elements = t["tile_rows"] * t["tile_cols"] / t["split_k"]
     boxes = t["tile_rows"] / 64 * t["tile_cols"] / t["col_unit"]
     staged = elements * (c.staged_cycles + t["swap"] * c.transposed_cycles) + boxes * c.box_cycles
-    shifted = w.tile_outputs * c.shifted_cycles + t["tile_rows"] * c.shifted_row_cycles
+    rolled = t["accumulators"] > 128
+    shifted = (
+        w.tile_outputs * (c.shifted_cycles + rolled * c.shifted_rolled_cycles) + t["tile_rows"] * c.shifted_row_cycles
+    )
     each = c.direct_cycles + np.where(t["swap"], c.direct_transposed_cycles, ~w.paired * c.direct_unpaired_cycles)
     direct = c.direct_tile_cycles + w.tile_outputs / t["split_k"] * each
     store = np.where(w.staged, staged, np.where(w.shifted, shifted, direct))
-    epilogue = problem.epilogue
-    terms = (
-        epilogue.bias * c.bias_cycles + bool(epilogue.activation) * c.activation_cycles + epilogue.c * c.addend_cycles
-    )
+    terms = (w.biased * c.bias_cycles + w.activated * c.activation_cycles + w.added * c.addend_cycles) / t["split_k"]
     lone = np.where(t["consumers"] - t["pingpong"] == 1, c.lone_epilogue, 1)
-    return np.asarray(c.tile_cycles + (store + elements * terms) * lone)
+    return np.asarray(c.tile_cycles + (store + terms) * lone)

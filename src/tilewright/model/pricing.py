@@ -10,16 +10,16 @@ from tilewright.kernels.hopper.config import HopperConfig
 from tilewright.kernels.simt import work as simt_work
 from tilewright.kernels.simt.config import SimtConfig
 from tilewright.kernels.table import Table
-from tilewright.model import constants, hopper, simt
+from tilewright.model import hopper, simt
 from tilewright.model.constants import Constants
 from tilewright.model.terms import Times
 from tilewright.problem import Problem
 
 
 class Pricing(NamedTuple):
-    count: Callable[[Problem, Table, Gpu], Any]
-    price: Callable[[Problem, Table, Any, Gpu, Constants], Times]
-    settle: Callable[[Any, Times, int], Config]  # given a config's place in the priced table
+    count_work: Callable[[Problem, Table, Gpu], Any]
+    price: Callable[[Table, Any, Gpu, Constants], Times]
+    settle: Callable[[Any, Any, Times, int, Gpu], Config]  # given a config's place in the priced table
 
 
 _PRICINGS: dict[type[Config], Pricing] = {
@@ -30,8 +30,3 @@ _PRICINGS: dict[type[Config], Pricing] = {
 
 def pricing_of(table: Table) -> Pricing:
     return _PRICINGS[type(table.configs[0])]
-
-
-def times(problem: Problem, table: Table, gpu: Gpu) -> Times:
-    count, price, _ = pricing_of(table)
-    return price(problem, table, count(problem, table, gpu), gpu, constants.fitted())

@@ -11,7 +11,7 @@ from tilewright.hardware import Gpu
 from tilewright.kernels import Config, require_legal, require_supported
 from tilewright.kernels.table import Table
 from tilewright.model import candidates, constants
-from tilewright.model.pricing import pricing_of, times
+from tilewright.model.pricing import pricing_of
 from tilewright.problem import Problem
 from tilewright.problem.gemm import whole_number
 from tilewright.problem.product import canonical
@@ -119,10 +119,13 @@ def _ranked(problem: Problem, gpu: Gpu, tables: Sequence[Table], top: int, settl
     estimates = []
     calibrated = gpu.name == constants.CALIBRATED_ON
     for table in tables:
-        priced = times(problem, table, gpu)
+        pricing = pricing_of(table)
+        work = pricing.count_work(problem, table, gpu)
+        priced = pricing.price(table, work, gpu, constants.fitted())
         total = priced.total
         for index in np.argsort(total, kind="stable")[:top]:
             terms, limits = ({name: float(column[index]) for name, column in part.items()} for part in priced)
-            config = pricing_of(table).settle(table.configs[index], priced, index) if settle else table.configs[index]
+            config = table.configs[index]
+            config = pricing.settle(config, work, priced, index, gpu) if settle else config
             estimates.append(Estimate(config, float(total[index]), terms, limits, gpu.name, calibrated))
     return sorted(estimates, key=lambda estimate: estimate.time_us)[:top]

@@ -10,12 +10,11 @@ from tilewright.kernels.simt.work import Work
 from tilewright.kernels.table import Table
 from tilewright.model.constants import Constants
 from tilewright.model.terms import Times, norm
-from tilewright.problem import Problem
 
 _WARPS = THREADS // 32
 
 
-def price(problem: Problem, t: Table, w: Work, gpu: Gpu, c: Constants) -> Times:
+def price(t: Table, w: Work, gpu: Gpu, c: Constants) -> Times:
     cycle = 1 / gpu.clock_mhz
     sums = t["rows"] * t["cols"]
     trip = w.loads * c.simt_load_cycles + t["depth"] * sums * c.simt_fma_cycles
@@ -26,7 +25,7 @@ def price(problem: Problem, t: Table, w: Work, gpu: Gpu, c: Constants) -> Times:
         "L1": w.blocks * _WARPS * w.trips * w.lines * c.simt_line_cycles * cycle,
         "SM's link": w.blocks * w.l2_bytes / c.simt_bytes_per_cycle * cycle,
         "latency": (waves * (w.trips * c.simt_latency_cycles + c.simt_block_cycles) - c.simt_block_cycles) * cycle,
-        "DRAM": np.full_like(sums, w.dram_bytes / (gpu.dram_gbs * 1e3 * c.dram_efficiency)),
+        "DRAM": w.dram_bytes / (gpu.dram_gbs * 1e3 * c.simt_dram_efficiency),
     }
     handover = (w.partners > 0) * c.handover_cycles + np.ceil(w.partners / t["ways"]) * sums * c.simt_partner_cycles
     terms = {
@@ -38,5 +37,5 @@ def price(problem: Problem, t: Table, w: Work, gpu: Gpu, c: Constants) -> Times:
     return Times(terms, limits)
 
 
-def settle(config: SimtConfig, times: Times, index: int) -> SimtConfig:
+def settle(config: SimtConfig, w: Work, times: Times, index: int, gpu: Gpu) -> SimtConfig:
     return replace(config, overlap="late")

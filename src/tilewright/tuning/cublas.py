@@ -27,7 +27,6 @@ def runner(stand: Stand, stream: int) -> Runner | None:
         return None
     torch.cuda.set_stream(torch.cuda.ExternalStream(stream))
     product = stand.product
-    views = product.inputs | {"d": product.d}
     widened = {} if product.d.dtype == product.a.dtype else {"out_dtype": _dtype(torch, product.d)}
     multiply, add_to = (torch.bmm, torch.baddbmm) if product.batch_shape else (torch.mm, torch.addmm)
     activate = {
@@ -38,13 +37,10 @@ def runner(stand: Stand, stream: int) -> Runner | None:
         "silu": torch.ops.aten.silu_,
     }[product.activation]
 
-    @functools.cache
-    def tensors(index: int) -> dict[str, Any]:
-        values = stand.values(index)
-        return {name: _tensor(torch, view, int(values[view.slot])) for name, view in views.items()}
+    sets = tensors(stand)
 
     def run(index: int) -> None:
-        t = tensors(index % stand.sets)
+        t = sets[index % stand.sets]
         addends = [t[name] for name in ("c", "bias") if name in t]
         if addends:
             add_to(addends.pop(0), t["a"], t["b"], out=t["d"], **widened)
@@ -56,9 +52,16 @@ def runner(stand: Stand, stream: int) -> Runner | None:
         run(0)  # cuBLAS sets itself up at its first call, which a graph cannot capture
     except (RuntimeError, TypeError):  # torch has no product of these types
         return None
-    for index in range(stand.sets):
-        tensors(index)
     return run
+
+
+def tensors(stand: Stand) -> list[dict[str, Any]]:
+    """Each of the stand's sets, as torch tensors under the names of a Product's fields."""
+    views = stand.product.inputs | {"d": stand.product.d}
+    return [
+        {name: _tensor(load_torch(), view, int(values[view.slot])) for name, view in views.items()}
+        for values in map(stand.values, range(stand.sets))
+    ]
 
 
 def _dtype(torch: Any, view: View) -> Any:

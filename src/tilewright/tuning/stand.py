@@ -34,7 +34,8 @@ class Stand:
         self._allocations: list[int] = []
         self._starts: dict[Slot, int] = {}
         self._runners: dict[Config, Runner] = {}
-        self._scratch: dict[int, int] = {}
+        self._scratch: dict[Config, tuple[int, int]] = {}  # an address and a size
+        self._room, self._room_bytes = 0, 0
 
     @contextlib.contextmanager
     def set_up(self) -> Iterator["Stand"]:
@@ -65,9 +66,7 @@ class Stand:
         if config not in self._runners:
             recipe = lower(self.product, config)
             launchers = [self._device.bind(step, self._binary(step.kernel)) for step in recipe.steps]
-            if recipe.scratch_bytes not in self._scratch:
-                self._scratch[recipe.scratch_bytes] = self._allocate(recipe.scratch_bytes)
-            scratch = self._scratch[recipe.scratch_bytes]
+            scratch, _ = self._scratch[config] = self._room_for(recipe.scratch_bytes), recipe.scratch_bytes
 
             def run(index: int) -> None:
                 values = self.values(index, scratch)
@@ -82,9 +81,9 @@ class Stand:
         run, d = self.runner(config), self.product.d
         size = _GUARD_BYTES + self._pitches[d.slot]
         self._device.fill(self._starts[d.slot] - _GUARD_BYTES, size, check.POISON, self._stream)
-        for scratch_bytes, scratch in self._scratch.items():
-            if scratch_bytes:
-                self._device.fill(scratch, scratch_bytes, check.POISON, self._stream)
+        scratch, scratch_bytes = self._scratch[config]
+        if scratch_bytes:
+            self._device.fill(scratch, scratch_bytes, check.POISON, self._stream)
         self._device.fill(self._expected, check.FAULTS_BYTES, 0, self._stream)
         for _ in range(2):  # the second overlaps the first, where the config allows that
             run(0)
@@ -96,6 +95,13 @@ class Stand:
 
     def _launch(self, launch: Launch) -> None:
         self._device.bind(launch, self._binary(launch.kernel))(self.values(0, self._expected), self._stream)
+
+    def _room_for(self, size: int) -> int:
+        """Scratch memory, which the configs share. It grows with some to spare, since many need nearly the same."""
+        if size > self._room_bytes:
+            self._room_bytes = size + size // 4
+            self._room = self._allocate(self._room_bytes)
+        return self._room
 
     def _allocate(self, size: int) -> int:
         self._allocations.append(self._device.allocate(size))

@@ -75,6 +75,9 @@ template <class T> void store_global(T* address, T value) {
   emulator::check_global(address, sizeof(T), alignof(T), emulator::WRITE);
   *address = value;
 }
+inline void store_global_if(bool wanted, Vector<u32, 4>* address, Vector<u32, 4> value) {
+  if (wanted) store_global(address, value);
+}
 template <class T> T* settled(T* address) { return address; }
 inline void add_global(u64* address, u64 value) { store_global(address, load_global(address) + value); }
 inline void prefetch_l2(const void*) {}

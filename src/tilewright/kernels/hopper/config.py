@@ -44,7 +44,7 @@ class HopperConfig(Config):
     gather: str = ""  # "A", "B" or "AB": the operands that the loader's warps read in place, at any alignment
 
     # The rest are arguments of the launch, and need no other binary.
-    band: int = 8  # tile rows that are walked together
+    band: int = 8  # about how many tile rows are walked together
     prefetch: int = 0  # K blocks to bring into L2 while the previous kernel ends
 
     def _kernel_words(self) -> dict[str, bool]:
@@ -89,6 +89,11 @@ class HopperConfig(Config):
         return ("A" if self.swap else "B") in self.gather
 
     @property
+    def gathered_rows(self) -> int:
+        """Of both operands' tiles."""
+        return self.gather_x * self.tile_rows + self.gather_y * self.tile_cols
+
+    @property
     def teams(self) -> int:
         return 2 if self.pingpong else 1
 
@@ -105,7 +110,7 @@ class HopperConfig(Config):
     @property
     def registers(self) -> tuple[int, int]:
         """The loader's and each consumer's share of what the block starts with; zeros when they do not trade."""
-        return {2: (88, 208) if self.gather else (40, 232), 3: (32, 160)}.get(self.consumers, (0, 0))
+        return {2: (104, 200) if self.gather else (40, 232), 3: (32, 160)}.get(self.consumers, (0, 0))
 
     @property
     def cluster(self) -> int:

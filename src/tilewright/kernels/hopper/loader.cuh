@@ -62,10 +62,10 @@ struct TmaLoader {
   }
 };
 
-// Run by a whole warpgroup, which gathers one operand or both. Its first thread loads any other by TMA.
-// A stage is finished LAG steps after it was started. The consumers hold two, so a longer lag would wait for itself.
+// Run by a whole warpgroup, which gathers one operand or both. Its warps take turns to load any other by TMA.
+// A stage is finished LAG steps after it was started. The consumers hold two, and a third should be ready for them.
 struct GatheringLoader {
-  static constexpr int LAG = lesser(STAGES - 2, 7);
+  static constexpr int LAG = greater(1, lesser(STAGES - 3, 7));
   TmaLoader tma;
   Gather<XTile> x;
   Gather<YTile> y;
@@ -74,10 +74,12 @@ struct GatheringLoader {
 
   TW_DEVICE GatheringLoader(const OperandParams& x, const OperandParams& y) : tma{x, y}, x{x}, y{y} {}
 
-  TW_DEVICE static bool leader() { return ptx::warp_index() % 4 == 0 && ptx::elect(); }
+  TW_DEVICE static bool leads(u32 block) {
+    return (ptx::warp_index() - block / Place::TILES) % 4 == 0 && ptx::elect();
+  }
 
   TW_DEVICE void prefetch(const Work& work, int blocks) const {
-    if (leader()) tma.prefetch(work, blocks);
+    if (leads(0)) tma.prefetch(work, blocks);
   }
 
   TW_DEVICE void load(const Work& work) {
@@ -87,7 +89,7 @@ struct GatheringLoader {
 #pragma unroll 1
     for (int block = work.k_begin; block < work.k_end; ++block) {
       ptx::mbarrier_wait(ring.empty(), ring.parity ^ 1);
-      if (leader()) tma.fill(work, block);
+      if (leads(block)) tma.fill(work, block);
       if constexpr (GATHER_X) x.fetch(ring.data(), ring.overhang(), work.rows, block * TILE_K);
       if constexpr (GATHER_Y)
         y.fetch(ring.data() + X_BYTES, ring.overhang() + X_OVERHANG_BYTES, work.cols, block * TILE_K);

@@ -34,7 +34,7 @@ template <int ROWS> struct KMajorTile {
     if (rows > 0) copy(0, at_edge ? &p.edge_map : &p.map, k, origin);
   }
 
-  // The rest serve a Gather. They name a line as `first` + `step`, so that what follows from a constant step folds away.
+  // The rest serve a Gather. They name a line as `first` + `step`, so that a constant step's part folds away.
   // Elements from the start of the matrix to the line, and how many of the line's own exist.
   TW_DEVICE static i64 offset(int first, u32 step, int origin, int k, i64 pitch) {
     return (origin + first + (int)step) * pitch + k;

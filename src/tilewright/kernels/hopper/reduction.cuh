@@ -9,7 +9,7 @@ struct NoReduction {
 
   // A short epilogue is unrolled. A long one is emitted once, in a loop: unrolled, it would take seconds to compile,
   // and spill the values that its copies have in common. The loop must copy each fragment, so they are kept narrow.
-  static constexpr bool LOOP = ACTIVATED || (!TMA_STORE && SLABS * TILE_COLS > 128);
+  static constexpr bool LOOP = ACTIVATED || (!TMA_STORE && SLABS * TILE_COLS > (SHIFTING_STORE ? 256 : 128));
   static constexpr int WIDEST = (LOOP || FUSED) && SLABS * TILE_COLS > 256 ? 16 : 32;
   static constexpr int COLS = COL_UNIT < WIDEST ? COL_UNIT : WIDEST, PER_SLAB = TILE_COLS / COLS,
                        COUNT = SLABS * PER_SLAB;

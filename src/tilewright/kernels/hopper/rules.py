@@ -11,9 +11,10 @@ from tilewright.problem.product import Product
 OPERAND_TYPES = ("fp16", "bf16")
 MAX_CLUSTER = 8
 MAX_STAGES = 16
+MAX_GATHERED_ROWS = 256
 # By consumers: the most sums that still leave a thread enough registers for the fullest epilogue.
 MAX_ACCUMULATORS = {1: 128, 2: 192, 3: 96}
-MAX_GATHERING_ACCUMULATORS = 128
+MAX_STREAMING_ACCUMULATORS, MAX_GATHERING_ACCUMULATORS = 160, 128
 
 
 def invariant_split(n: int, k: int) -> int:
@@ -64,7 +65,8 @@ def broken_rules(c: HopperConfig, shared_limit: int) -> Iterator[str]:
         yield f"the tile has {c.tile_rows} rows, but these consumers need a multiple of {step}, up to 256"
     if c.tile_cols % 8 or not 0 < c.tile_cols <= 256:
         yield f"the tile has {c.tile_cols} columns, but wgmma needs a multiple of 8, up to 256"
-    if c.accumulators > (most := MAX_GATHERING_ACCUMULATORS if c.gather else MAX_ACCUMULATORS[c.consumers]):
+    limits = [MAX_STREAMING_ACCUMULATORS] * bool(c.stream) + [MAX_GATHERING_ACCUMULATORS] * bool(c.gather)
+    if c.accumulators > (most := min([MAX_ACCUMULATORS[c.consumers], *limits])):
         yield f"each thread would hold {c.accumulators} sums, but has registers for {most}: use a smaller tile"
     if not 2 <= c.stages <= MAX_STAGES:
         yield f"it has {c.stages} stages, but may have 2 to {MAX_STAGES}"
@@ -77,11 +79,13 @@ def broken_rules(c: HopperConfig, shared_limit: int) -> Iterator[str]:
     if c.split_k > 1 and (c.pingpong or not c.direct):
         yield "a split of K needs cooperative consumers and a direct store"
     if c.split_k > 1 and 4 * c.tile_rows * c.tile_cols + 512 * c.split_k > c.stages * c.stage_bytes:
-        yield f"a split of K gathers the tile's FP32 sums in the stages, but {c.stages} are too few to hold them"
+        yield f"a split of K collects the tile's FP32 sums in the stages, but {c.stages} are too few to hold them"
     if c.stream and c.pingpong:
         yield "stream-K needs cooperative consumers"
     if c.gather not in ("", "A", "B", "AB") or (c.gather and (c.consumers > 2 or c.stages < 3)):
         yield "the loader may gather A, B or AB, and then needs at most 2 consumers and at least 3 stages"
+    if c.gathered_rows > MAX_GATHERED_ROWS:
+        yield f"the loader would gather {c.gathered_rows} rows and columns, but has registers for {MAX_GATHERED_ROWS}"
     if (c.gather_x and c.cluster_cols > 1) or (c.gather_y and c.cluster_rows > 1):
         yield "a gathered operand cannot be multicast: turn the cluster, or gather the other"
     if c.band < 1 or c.prefetch < 0:

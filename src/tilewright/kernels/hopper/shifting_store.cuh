@@ -7,64 +7,91 @@
 #include "store.cuh"
 
 struct ShiftingStore {
-  static constexpr int LINE = CHUNK * 2, UNITS = CHUNK / 8;
+  static constexpr int LINE = CHUNK * 2, UNITS = CHUNK / 8, BUFFER_BYTES = 16 * LINE, PASSES = UNITS / 2;
+  // Whether there are registers to keep the lanes' places for a whole slab.
+  static constexpr bool KEEPS = !ACTIVATED && SLABS * TILE_COLS <= 256;
+
+  // A lane's unit in one row's first window.
+  struct Spot {
+    u16* to;
+    int col;
+    u32 low, high;  // the staged units that cover it
+  };
+
   const OutputParams& p;
   Consumer self;
+  Spot spots[PASSES];
 
   template <int COLS> TW_DEVICE void put(const Fragment<COLS>& f, const Work& work) {
     const int lane = self.lane(), chunk = f.left & -CHUNK;
-    if (f.top >= work.rows || chunk >= work.cols) return;
-    if (f.left == chunk) ptx::sync_warp();  // the buffer's last readers are done
+    if (KEEPS && f.left == 0) find_spots(work, f.top);
+    if (f.top < work.rows && chunk < work.cols) {
+      if (f.left == chunk) ptx::sync_warp();  // the buffer's last readers are done
+      const u32 first = offset(lane % 16, lane / 16 * 8);
 #pragma unroll
-    for (int j = 0; j < COLS / 16; ++j)
-      ptx::store_matrices(place(lane % 16, f.left + 16 * j + lane / 16 * 8), packed(f, 8 * j), packed(f, 8 * j + 2),
-                          packed(f, 8 * j + 4), packed(f, 8 * j + 6));
-    if (!ends_chunk(f.left + COLS)) return;
-    ptx::sync_warp();
-
-    const Rows rows{(u16*)GlobalTile<Output, true>{p.matrix, work}.address(f.top, 0), work.rows - f.top, work.cols};
-    const bool last = chunk + CHUNK >= work.cols;
-#pragma unroll 1
-    for (int window = chunk; window <= chunk + last * CHUNK; window += CHUNK) send_window(rows, window);
-    if (chunk == 0 || last) send_ends(rows, chunk == 0, last);
+      for (int j = 0; j < COLS / 16; ++j)
+        ptx::store_matrices(staged(first ^ (f.left - chunk + 16 * j) * 2, chunk), packed(f, 8 * j),
+                            packed(f, 8 * j + 2), packed(f, 8 * j + 4), packed(f, 8 * j + 6));
+      if (ends_chunk(f.left + COLS)) {
+        ptx::sync_warp();
+        send_window(work, f.top, chunk);
+        if (chunk == 0) send_elements<true>(work, f.top);
+      }
+    }
+    if (f.top < work.rows && f.left + COLS == TILE_COLS) {
+      send_window(work, f.top, (work.cols + CHUNK - 1) & -CHUNK);
+      send_elements<false>(work, f.top);
+    }
   }
 
   TW_DEVICE void finish() {}
 
-  // The warp's part of D.
-  struct Rows {
-    u16* first;
-    int count, cols;
-  };
-
-  TW_DEVICE u32 place(u32 row, u32 col) const {
-    const u32 buffer = self.warp * WARP_STAGING_BYTES + col / CHUNK % 2 * (WARP_STAGING_BYTES / 2);
-    return ptx::shared_base() + STAGING_AT + buffer + swizzled<LINE>(row * LINE + col % CHUNK * 2);
+  // Where a row's column is staged in the warp's buffers, and the address of the same once `chunk` is added to it.
+  TW_DEVICE static u32 offset(u32 row, u32 col) {
+    return swizzled<LINE>(row * LINE + col % CHUNK * 2) + col / CHUNK % 2 * BUFFER_BYTES;
+  }
+  TW_DEVICE u32 staged(u32 offset, u32 chunk) const {
+    return ptx::shared_base() + STAGING_AT + self.warp * 2 * BUFFER_BYTES + (offset ^ chunk / CHUNK % 2 * BUFFER_BYTES);
   }
 
-  TW_DEVICE void send_window(const Rows& rows, int window) const {
+  TW_DEVICE void find_spots(const Work& work, int top) {
+    u16* const first = (u16*)GlobalTile<Output, true>{p.matrix, work}.address(top, 0);
 #pragma unroll
-    for (int top = 0; top < 16; top += 32 / UNITS) {
-      const int row = top + self.lane() / UNITS;
-      u16* const line = rows.first + row * p.matrix.row_stride;
-      const int col = window + self.lane() % UNITS * 8 - (u64)line / 2 % CHUNK;
-      const Unit low = ptx::load_shared<Unit>(place(row, col & -8));
-      const Unit high = ptx::load_shared<Unit>(place(row, (col & -8) + 8));
-      if (row < rows.count && col >= 0 && col + 8 <= rows.cols)
-        ptx::store_global((Unit*)(line + col), realigned(low, high, (col & 7) * 2));
+    for (int pass = 0; pass < PASSES; ++pass) {
+      const int row = (pass * 32 + (u32)self.lane()) / UNITS;
+      u16* const line = first + row * p.matrix.row_stride;
+      const int col = self.lane() % UNITS * 8 - (int)((u64)line / 2 % CHUNK);
+      spots[pass] = {ptx::settled(line + col), top + row < work.rows ? col : -2 * TILE_COLS - CHUNK,
+                     offset(row, col & -8), offset(row, (col & -8) + 8)};
     }
   }
 
-  // The elements before a row's first whole unit, and those after its last.
-  TW_DEVICE void send_ends(const Rows& rows, bool heads, bool tails) const {
+  TW_DEVICE void send_window(const Work& work, int top, int chunk) {
+    if (!KEEPS) find_spots(work, top);
 #pragma unroll
-    for (int top = 0; top < 16; top += 4) {
-      const int row = top + self.lane() / 8, index = self.lane() % 8;
-      u16* const line = rows.first + row * p.matrix.row_stride;
-      const int head = -(u64)line / 2 % 8, tail = head + (greater(rows.cols - head, 0) & -8) + index;
-      const u16 first = ptx::load_shared<u16>(place(row, index)), last = ptx::load_shared<u16>(place(row, tail));
-      if (heads && row < rows.count && index < lesser(head, rows.cols)) ptx::store_global(line + index, first);
-      if (tails && row < rows.count && tail < rows.cols) ptx::store_global(line + tail, last);
+    for (const Spot& spot : spots) {
+      const Unit unit = realigned(ptx::load_shared<Unit>(staged(spot.low, chunk)),
+                                  ptx::load_shared<Unit>(staged(spot.high, chunk)), (spot.col & 7) * 2);
+      const int col = chunk + spot.col;
+      ptx::store_global_if(col >= 0 && col + 8 <= work.cols, (Unit*)(spot.to + chunk), unit);
+    }
+  }
+
+  // Those before a row's first whole unit, or those after its last. Rows 8 apart are misaligned alike.
+  template <bool FIRST> TW_DEVICE void send_elements(const Work& work, int top) const {
+    u16* const first = (u16*)GlobalTile<Output, true>{p.matrix, work}.address(top, 0);
+#pragma unroll
+    for (int pass = 0; pass < 2; ++pass) {
+      const int row = pass * 4 + self.lane() / 8;
+      u16* const line = first + row * p.matrix.row_stride;
+      const int head = lesser((int)(-(u64)line / 2 % 8), work.cols);
+      const int col = (FIRST ? 0 : head + ((work.cols - head) & -8)) + self.lane() % 8;
+#pragma unroll
+      for (int below = 0; below < 16; below += 8) {
+        const u16 value = ptx::load_shared<u16>(staged(offset(row, col), 0) + below * LINE);
+        if (top + row + below < work.rows && col < (FIRST ? head : work.cols))
+          ptx::store_global(line + below * p.matrix.row_stride + col, value);
+      }
     }
   }
 };

@@ -31,7 +31,7 @@ def suits(config: HopperConfig, layout: str, unaligned: str) -> bool:
 
 
 def fitted(config: HopperConfig, gpu: Gpu, limit: int) -> HopperConfig | None:
-    """With the most stages that fit in `limit` bytes, and any stream-K spread over this GPU. None if that is illegal."""
+    """With the most stages that fit in `limit` bytes, and any stream-K spread over this GPU. None if illegal."""
     config = replace(config, stages=min(MAX_STAGES, limit // config.stage_bytes))
     while config.stages >= 3 and config.shared_bytes > min(limit, gpu.shared_bytes):
         config = replace(config, stages=config.stages - 1)
@@ -96,4 +96,7 @@ def _gathering(gather: str) -> Iterator[HopperConfig]:
             continue
         direct = split > 1 or cols == 8
         config = HopperConfig(rows, cols, consumers, 2, pingpong, down, across, split, swap, direct, gather)
-        yield from (config, replace(config, stream=1)) if split in (1, 4) else (config,)
+        if consumers > 1 or cols <= 128:
+            yield config
+        if split in (1, 4) and (consumers > 1 or cols <= 96):  # a wider one would spill
+            yield replace(config, stream=1)

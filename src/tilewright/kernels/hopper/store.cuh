@@ -1,5 +1,5 @@
-// Stores take finished fragments to D. The two that use TMA need them slab by slab, from left to right: they gather
-// STORE_CHUNK columns in one of two staging buffers, and send it off in boxes of BOX_COLS while the other fills.
+// Stores take finished fragments to D. Staged ones need them slab by slab, from left to right: they put STORE_CHUNK
+// columns in one of two buffers. TMA sends that off in boxes of BOX_COLS while the other fills.
 #pragma once
 #include "fragment.cuh"
 #include "layout.cuh"

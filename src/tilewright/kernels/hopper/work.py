@@ -27,12 +27,12 @@ class Work(NamedTuple):
     share: Column  # of all the tiles
     steps: Column  # that a block spends on a tile
 
+    blocks: Column  # of the grid
     sms: Column  # that have work
     total_steps: Column  # on the whole GPU
     tensor_cycles: Column  # of one step, at the tensor cores' peak
     shared_bytes: Column  # read from and written to shared memory in one step
     arriving_bytes: Column  # at one SM in one step
-    gathered_rows: Column  # of 128 bytes, that the loader's warps shift in one step
     requests: Column  # rows of up to 128 bytes that one SM asks of L2 in one step
     total_requests: Column
     total_straddles: Column  # requests that lie across two cache lines
@@ -43,6 +43,9 @@ class Work(NamedTuple):
     shifted: Column  # 1 where it is staged, but the warps store it
     paired: Column  # 1 where a store from registers can move two elements
     tile_outputs: Column  # elements of one tile that lie inside D
+    biased: Column  # elements of one tile that get a bias,
+    activated: Column  # an activation,
+    added: Column  # or an element of C
     repacked_bytes: Column  # read and written before the GEMM starts
     repacks: Column
 
@@ -74,10 +77,11 @@ def count(problem: Problem, t: Table, gpu: Gpu) -> Work:
     x_requests = x_rows / np.minimum(t["cluster_cols"], across)
     y_requests = y_rows * narrow / np.minimum(t["cluster_rows"], down)
     x_odds = np.maximum(t["gather_x"], np.where(swap, b_odds, a_odds))
+    wgmma_rows = t["tile_rows"] / 64 * (64 + t["tile_cols"])
     y_odds = np.maximum(t["gather_y"], np.where(swap, a_odds, b_odds))
-    gathered_rows = t["gather_x"] * t["tile_rows"] + t["gather_y"] * t["tile_cols"]
 
-    sms = np.minimum(np.where(full_waves, wave, busy), places) * t["cluster"]
+    grid = np.where(full_waves, wave, busy)
+    sms = np.minimum(grid, places) * t["cluster"]
     x_copied = np.where(swap, b.alignment, a.alignment) + FULL_ALIGNMENT * t["gather_x"] < FULL_ALIGNMENT
     y_copied = turned | (np.where(swap, a.alignment, b.alignment) + FULL_ALIGNMENT * t["gather_y"] < FULL_ALIGNMENT)
     stages = (1 - t["direct"]) * (dtypes.itemsize(d.dtype) == 2)
@@ -87,12 +91,12 @@ def count(problem: Problem, t: Table, gpu: Gpu) -> Work:
         resident=np.minimum(np.stack([np.ceil(wave / places), last_rounds]), t["blocks_per_sm"]),
         share=np.stack([1 - last / cells, last / cells]),
         steps=np.ceil(np.stack([blocks, np.where(partners, plan.head, blocks)]) / split),
+        blocks=grid * t["cluster"],
         sms=sms,
         total_steps=total_steps,
         tensor_cycles=elements * (2 * TILE_K / gpu.flops_per_sm_cycle),
-        shared_bytes=2 * TILE_K * (t["tile_rows"] / 64 * (64 + t["tile_cols"]) + x_rows + y_rows + 3 * gathered_rows),
+        shared_bytes=2 * TILE_K * (wgmma_rows + x_rows + y_rows + 3 * t["gathered_rows"]),
         arriving_bytes=2 * TILE_K * (x_rows + y_rows),
-        gathered_rows=gathered_rows,
         requests=x_requests + y_requests,
         total_requests=(x_requests + y_requests) * total_steps,
         total_straddles=(x_requests * x_odds + y_requests / narrow * y_odds) * total_steps,
@@ -103,6 +107,9 @@ def count(problem: Problem, t: Table, gpu: Gpu) -> Work:
         shifted=stages * ~swap * (not tma_stores),
         paired=~swap & (d.alignment >= 2 * dtypes.itemsize(d.dtype) and problem.n % 2 == 0),
         tile_outputs=x_rows * y_rows,
+        biased=elements * problem.epilogue.bias,
+        activated=elements * bool(problem.epilogue.activation),
+        added=elements * problem.epilogue.c,
         repacked_bytes=4.0 * problem.batch * problem.k * (x_copied * rows + y_copied * cols),
         repacks=x_copied.astype(float) + y_copied,
     )

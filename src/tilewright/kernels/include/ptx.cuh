@@ -58,6 +58,12 @@ TW_DEVICE void allow_next_kernel() { asm volatile("griddepcontrol.launch_depende
 
 template <class T> TW_DEVICE T load_global(const T* address) { return *address; }
 template <class T> TW_DEVICE void store_global(T* address, T value) { *address = value; }
+// Always one instruction. From plain C++, the compiler may split the store, or branch around the loads that feed it.
+TW_DEVICE void store_global_if(bool wanted, Vector<u32, 4>* address, Vector<u32, 4> value) {
+  asm volatile("{.reg .pred wanted; setp.ne.b32 wanted, %0, 0; @wanted st.global.v4.u32 [%1], {%2, %3, %4, %5};}"
+               ::"r"((int)wanted), "l"(address), "r"(value.at[0]), "r"(value.at[1]), "r"(value.at[2]),
+               "r"(value.at[3]));
+}
 // The same address. It is worked out here, and the compiler cannot trade that for dearer sums in a later loop.
 template <class T> TW_DEVICE T* settled(T* address) {
   asm volatile("" : "+l"(address));

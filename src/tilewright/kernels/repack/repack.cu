@@ -53,7 +53,7 @@ TW_KERNEL(THREADS, 5) KERNEL_NAME(TW_PARAMS(Params) p) {
   ptx::wait_for_previous_kernel();
 #pragma unroll
   for (int i = 0; i < EACH; ++i)
-    if (const Unit* aligned = (const Unit*)((u64)moves[i].from & ~15ull); moves[i].wide)
+    if (const Unit* aligned = ptx::settled((const Unit*)((u64)moves[i].from & ~15ull)); moves[i].wide)
       low[i] = ptx::load_global(aligned), high[i] = ptx::load_global(aligned + 1);
   ptx::allow_next_kernel();
 #pragma unroll

@@ -58,8 +58,9 @@ template <int COUNT> struct Rows {
   TW_DEVICE void load(int depth, bool inside) {
 #pragma unroll
     for (int i = 0; i < COUNT; ++i) {
-      words[depth][i] = inside ? ptx::load_global(at[i]) : 0;
-      at[i] = ptx::settled(at[i] + stride);
+      const Word* address = ptx::settled(at[i]);
+      words[depth][i] = inside ? ptx::load_global(address) : 0;
+      at[i] = address + stride;
     }
   }
   TW_DEVICE float value(int depth, int i) const { return widen(Input{words[depth][i]}); }
@@ -129,7 +130,7 @@ TW_DEVICE void give(const Params& p, u32 slot, Seat seat, const Sums& sums) {
 TW_DEVICE void collect(const Params& p, u32 first_slot, Seat seat, Sums& sums) {
   for (int i = ptx::thread_index(); i < p.partners; i += THREADS) take_flag(p.handover.flags + first_slot + i);
   ptx::sync_block();
-#pragma unroll(SUMS < 16 ? 16 / SUMS : 1)
+#pragma unroll(greater(1, DEPTH * (ROWS + COLS) / SUMS))  // as many loads in flight as the mainloop has
   for (int partner = seat.way; partner < p.partners; partner += WAYS)
 #pragma unroll
     for (int i = 0; i < SUMS; ++i) sums[i] += ptx::load_global(handed(p, first_slot + partner, seat) + i * CELLS);
@@ -157,7 +158,8 @@ TW_DEVICE void finish(const Params& p, const Cell& cell, Sums& sums) {
   }
   Output* const d = ptx::settled(cell.origin<Output>(p.d));
   for_each([&](float sum, u32 row, u32 col) {
-    ptx::store_global(d + row * p.d.row_stride + col * p.d.col_stride, narrow<Output>(FUSED ? sum : sum * e.alpha.value));
+    const float value = FUSED ? sum : sum * e.alpha.value;
+    ptx::store_global(d + row * p.d.row_stride + col * p.d.col_stride, narrow<Output>(value));
   });
 }
 

@@ -78,4 +78,6 @@ def _kernel(config: SimtConfig, dtype: str, out_dtype: str, c_dtype: str, fused:
     }
     name = "_".join(("tilewright", config.kernel_text, dtype, out_dtype, "full" if fused else "scale"))
     shared_bytes = (config.warps > 1) * config.warps * config.slot_bytes
-    return assemble(name.replace("-", "_"), "simt/gemm.cu", constants, Params, threads=THREADS, shared_bytes=shared_bytes)
+    return assemble(
+        name.replace("-", "_"), "simt/gemm.cu", constants, Params, threads=THREADS, shared_bytes=shared_bytes
+    )

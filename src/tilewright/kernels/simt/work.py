@@ -20,7 +20,7 @@ class Work(NamedTuple):
     loads: Column  # of each thread in one trip
     lines: Column  # cache lines that a warp's loads touch in one trip
     l2_bytes: Column  # that one block reads
-    dram_bytes: float
+    dram_bytes: Column
     partners: Column  # whose sums a finishing block reads
 
 
@@ -35,7 +35,11 @@ def count(problem: Problem, t: Table, gpu: Gpu) -> Work:
 
     def reach(cells: Column) -> tuple[Column, Column, Column]:
         """The matrices, and the cells down and across each, that a run of cells covers."""
-        return np.clip(cells / (down * across), 1, problem.batch), np.clip(cells / across, 1, down), np.fmin(cells, across)
+        return (
+            np.clip(cells / (down * across), 1, problem.batch),
+            np.clip(cells / across, 1, down),
+            np.fmin(cells, across),
+        )
 
     def lines(matrices: Column, rows: Column, all_rows: int, k_contiguous: bool) -> Column:
         """That one load of a warp touches."""
@@ -45,7 +49,9 @@ def count(problem: Problem, t: Table, gpu: Gpu) -> Work:
         return np.asarray(np.minimum(matrices * each, np.ceil(matrices * all_rows * k * size / _LINE)))
 
     matrices, rows, cols = reach(32 / t["lanes"])
-    touched = t["rows"] * lines(matrices, rows, m, not a.transposed) + t["cols"] * lines(matrices, cols, n, b.transposed)
+    touched = t["rows"] * lines(matrices, rows, m, not a.transposed) + t["cols"] * lines(
+        matrices, cols, n, b.transposed
+    )
     matrices, rows, cols = reach(t["cells"])
     block_rows = matrices * (np.minimum(rows * t["rows"], m) + np.minimum(cols * t["cols"], n))
     output = m * n * dtypes.itemsize(d.dtype) * (1 + problem.epilogue.c)
@@ -55,6 +61,6 @@ def count(problem: Problem, t: Table, gpu: Gpu) -> Work:
         loads=t["depth"] * (t["rows"] + t["cols"]),
         lines=touched * np.minimum(t["depth"], np.ceil(k / t["ways"])),
         l2_bytes=block_rows * np.minimum(share_k, k) * size,
-        dram_bytes=float(problem.batch * ((m + n) * k * size + output)),
+        dram_bytes=np.full_like(groups, float(problem.batch * ((m + n) * k * size + output))),
         partners=shares - 1,
     )
