@@ -91,7 +91,7 @@ def test_suggest(cli):
 
 
 def test_emitted_cuda_is_whole_and_matches_the_launch(cli):
-    options = "100 200 301 --epilogue bias+relu"
+    options = "100 200 301 --epilogue bias+relu --config hopper-64x64-wg1-stages4-cluster2x1"
     kernels, launch = cli(f"kernel {options} --json").json["kernels"], cli(f"kernel {options} --emit launch").json
     assert [step["kernel"] for step in launch["launches"]] == [kernels[i]["name"] for i in (0, 0, 1)]
     assert Nvrtc().compile(Kernel("gemm", {"gemm.cu": kernels[1]["cuda"]}, None, 0), "sm_90a").startswith(b"\x7fELF")
@@ -149,7 +149,7 @@ def test_with_no_nvidia_wheels_choices_are_still_stored(tmp_path):
         ("tune 8x8x8 --gpu h200 -o notes.txt", "not a Tilewright library"),
         ("tune 8x8x8 --gpu h300 -o a.twlib", "unknown GPU"),
         ("tune 8x8x8 --gpu h200 -o a.twlib --budget soon", "such as 90s"),
-        ("tune 8x8x8 --gpu h200 -o a.twlib --dtype fp64", "two fp16 or two bf16"),
+        ("tune 8x8x8 --gpu h200 -o a.twlib --dtype fp64", "operands are fp64 and fp64"),
         ("tune notes.txt -o a.twlib", "notes.txt"),
     ],
 )

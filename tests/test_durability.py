@@ -82,7 +82,7 @@ def test_a_damaged_cache_entry_is_rebuilt(empty_cache, spoil):
 def test_the_cache_follows_the_source_and_the_target_and_not_the_name(empty_cache, monkeypatch):
     changed = KERNEL.files["repack.cu"].replace("both = {}", "both = {1}")
     edited = dataclasses.replace(KERNEL, files={**KERNEL.files, "repack.cu": changed})
-    builds = [(KERNEL, "sm_90a"), (edited, "sm_90a"), (KERNEL, "sm_80")]
+    builds = [(KERNEL, "sm_90a"), (edited, "sm_90a"), (KERNEL, "sm_90")]
     binaries = [cache.binary(kernel, arch, Nvrtc()) for kernel, arch in builds]
     assert len(set(binaries)) == 3
     monkeypatch.setattr(Nvrtc, "compile", lambda *_: pytest.fail("a cached kernel was compiled"))

@@ -164,6 +164,12 @@ def test_batch_invariant_bits_do_not_depend_on_who_reads_the_operands(device, rn
     assert len({device.get(tw.matmul(x, w, config=config, **keywords)).tobytes() for config in configs}) == 1
 
 
+def test_batch_invariant_zeros_keep_their_sign_however_k_is_padded(device):
+    a, b = device.put(full((2, 12), -1e-30, "fp32")), device.put(full((12, 1), 1e-30, "fp32"))
+    for config in ("simt-1x1x4", "simt-1x1x16"):
+        assert np.signbit(device.get(tw.matmul(a, b, batch_invariant=True, config=config))).all()
+
+
 @pytest.mark.parametrize("config", [None, CONFIGS[12], CONFIGS[13], CONFIGS[17], SIMT_CONFIGS[3]])
 def test_bits_repeat(device, rng, config):
     x, w = (device.put(place(normal(rng, shape, "fp16"))) for shape in ((20, 2048), (2048, 96)))

@@ -53,6 +53,15 @@ def test_each_kind_of_problem_gets_the_expected_method():
     assert str(best(3, 3, 3, batch=10**6).config).startswith("simt")
 
 
+def test_a_plan_for_one_row_of_a_narrow_layer_stays_on_tensor_cores():
+    assert all(str(model.untuned(tw.Problem(1, n, 4096), H100).config).startswith("hopper") for n in (64, 128))
+
+
+@pytest.mark.filterwarnings("error")
+def test_sizes_past_what_floats_can_count_are_still_priced():
+    assert 0 < tw.suggest(tw.Problem(129, 2**31 + 1, 7, batch=2**33), H100)[0].time_us < math.inf
+
+
 def test_dependent_launch_starts_when_it_cannot_crowd_blocks_together():
     def overlap(config, m):
         return model.rank(tw.Problem(m, 1024, 8192), H100, [Config.parse(config)])[0].config.overlap

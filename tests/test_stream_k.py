@@ -17,7 +17,7 @@ from tilewright.runtime import cache
 from tilewright.tuning.stand import Stand
 
 KERNELS = ["hopper-64x16-wg1-stages4-swap", "hopper-128x64-wg2-stages3", "hopper-64x32-wg1-stages3-split2-direct"]
-CLUSTERS = [2, 5, 8, 13, 47]
+CLUSTERS = [2, 5, 8, 14, 31]
 SIZES = [(1, 16, 24, 30000), (1, 9, 190, 6000), (3, 20, 100, 3500), (1, 40, 328, 3000)]  # batch, m, n and k
 RAISED = (0x7F9C3A65FFA6D19B).to_bytes(8, "little")
 
@@ -103,5 +103,5 @@ def test_scratch_is_at_most_the_padded_operands_and_64_mib(m, n, k, batch, layou
 )
 def test_the_widest_legal_spread_keeps_to_that(config):
     config = tw.estimate(tw.Problem(8, 8, 8), config, "h100-sxm").config
-    problem = tw.Problem(config.tile_rows * (config.stream // 2 - 9), config.tile_cols, 1 << 16)
+    problem = tw.Problem(config.tile_rows * (config.stream // 16), config.tile_cols, 1 << 20)
     assert 50 << 20 < lower(Product.of(problem), config).scratch_bytes <= 64 << 20

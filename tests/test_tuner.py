@@ -63,7 +63,7 @@ def path(tmp_path):
 def offer(monkeypatch, *configs):
     """Makes the model rank exactly these, in this order."""
     estimate = tw.estimate
-    monkeypatch.setattr("tilewright.model.suggest", lambda p, gpu, top: [estimate(p, c, gpu) for c in configs])
+    monkeypatch.setattr("tilewright.model.shortlist", lambda p, gpu, top: [estimate(p, c, gpu) for c in configs])
 
 
 def failures(path):
@@ -213,3 +213,14 @@ def test_a_race_interleaves_rotates_and_takes_medians():
     assert race(timer, runners, launches=2, rounds=3) == {"a": 5, "b": 10, "c": 15}
     assert timer.order == "abc" + "bca" + "cab" + "abc"
     assert [index for _, index in launched] == list(range(6))
+
+
+def test_a_strict_library_serves_arrays_with_no_contiguous_rows(device, path, monkeypatch):
+    """They are the same problem as unaligned rows, which this config gathers and shifts, but take other kernels."""
+    offer(monkeypatch, Config.parse("hopper-64x64-wg1-stages3-gatherA"))
+    problem = tw.Problem(40, 48, 64, layout="nn", alignment=(2, 16, 2))
+    Tuner(dataclasses.replace(device.site, opener=None), path).run(tw.Workload([problem]))
+    a, b = device.put(full((40, 128), 1)[:, ::2]), device.put(full((64, 48), 1))
+    with tw.use(path, strict=True) as library:
+        assert (device.get(tw.matmul(a, b, out=device.put(full((48, 40), 0).T))) == 64).all()
+    assert not library.misses

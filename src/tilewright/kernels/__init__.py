@@ -14,7 +14,7 @@ from tilewright.kernels.families import (
     why_unsupported,
 )
 from tilewright.kernels.hopper.work import resident_clusters
-from tilewright.kernels.recipe import Recipe, kernels_for, lower
+from tilewright.kernels.recipe import Recipe, kernels_for, kernels_to_store, lower
 
 __all__ = [
     "ARCH",
@@ -22,6 +22,7 @@ __all__ = [
     "Config",
     "Recipe",
     "kernels_for",
+    "kernels_to_store",
     "launch_variants",
     "lower",
     "require_legal",

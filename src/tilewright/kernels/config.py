@@ -19,7 +19,7 @@ class Config(abc.ABC):
     PATTERN: ClassVar[re.Pattern[str]]  # with a named group for each field
 
     stream: int = 0  # stream-K: the clusters over which K is spread, where the outputs alone would leave some idle
-    overlap: str = "none"  # dependent launch: the next kernel may set up "early", or "late", after our last load
+    overlap: str = "none"  # dependent launch: the next kernel may set up "early", or "late", as this one ends
 
     @staticmethod
     def parse(text: Any) -> "Config":

@@ -56,8 +56,8 @@ def why_unsupported(problem: Problem, gpu: Gpu) -> str | None:
     if gpu.arch != ARCH:
         return f"{gpu.name} is {gpu.arch}, but the kernels need a Hopper GPU, such as h100-sxm or h200"
     if problem.dtype not in _OPERAND_TYPES or problem.b_dtype != problem.dtype:
-        types = ", ".join(_OPERAND_TYPES)
-        return f"the operands are {problem.dtype} and {problem.b_dtype}, but GPU kernels take two of one of {types}"
+        types = " or ".join(f"two {dtype}" for dtype in _OPERAND_TYPES)
+        return f"the operands are {problem.dtype} and {problem.b_dtype}, but GPU kernels take {types}"
     if problem.out_dtype not in OUTPUT_TYPES:
         return f"the output is {problem.out_dtype}, but GPU kernels write {', '.join(OUTPUT_TYPES)}"
     if problem.precision is not None:

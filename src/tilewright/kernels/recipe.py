@@ -1,5 +1,6 @@
 """Lowering: a product and a config become a Recipe, the launches that compute it and the scratch memory they need."""
 
+import itertools
 import math
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
@@ -10,7 +11,7 @@ from tilewright.kernels.config import Config
 from tilewright.kernels.families import FAMILIES
 from tilewright.problem import Problem
 from tilewright.problem.arithmetic import round_up
-from tilewright.problem.product import Product
+from tilewright.problem.product import Product, canonical
 from tilewright.problem.view import Slot, View
 from tilewright.runtime.kernel import Kernel, Launch
 
@@ -68,6 +69,20 @@ def lower(product: Product, config: Config, overwritten: Collection[str] = ()) -
 def kernels_for(problem: Problem, config: Config) -> list[Kernel]:
     """Those that the config launches on the problem's own arrays."""
     return lower(Product.of(problem), config).kernels
+
+
+def kernels_to_store(problem: Problem, config: Config) -> list[Kernel]:
+    """Those, and any that it launches on arrays with no contiguous rows, which count as the least aligned."""
+    product, seen_as = Product.of(problem), canonical(problem)
+    choices = [
+        (view, replace(view, strides=tuple(2 * s for s in view.strides))) for view in (product.a, product.b, product.d)
+    ]
+    products = [
+        replace(product, a=a, b=b, d=d, c=product.c and replace(d, slot=Slot.C))
+        for a, b, d in itertools.product(*choices)
+    ]
+    same = [p for p in products if p.problem(problem.precision, problem.batch_invariant) == seen_as]
+    return list(dict.fromkeys(kernel for each in same for kernel in lower(each, config).kernels))
 
 
 def _copy_transposed(name: str, view: View, stored_transposed: bool) -> bool:

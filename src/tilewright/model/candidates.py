@@ -18,7 +18,7 @@ from tilewright.problem.gemm import FULL_ALIGNMENT
 
 
 def tables(problem: Problem, gpu: Gpu, core: bool = False) -> list[Table]:
-    """All that is legal and worth ranking, or only the `core` set that untuned calls choose from."""
+    """All that is legal and worth ranking, or only the `core` set of untuned calls. Tensor cores come first."""
     invariant = problem.batch_invariant
     if problem.dtype not in hopper_rules.OPERAND_TYPES:
         return [_simt(gpu, simt_rules.invariant_ways(problem.k) if invariant else None)]

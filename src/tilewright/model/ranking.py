@@ -17,6 +17,8 @@ from tilewright.problem.gemm import whole_number
 from tilewright.problem.product import canonical
 from tilewright.runtime.present import resolve_gpu
 
+# A plan keeps its config for any m, and a large m is far slower on CUDA cores. So a near tie goes to tensor cores.
+_CLEAR_WIN = 1.25
 _POOL = 12  # times as many configs as a shortlist needs
 _HANDICAPS = np.array([0.005, 0.01, 0.02])  # of log time, for each level of a lineage that two configs share
 
@@ -102,7 +104,8 @@ def rank(problem: Problem, gpu: Gpu, configs: Sequence[Config]) -> list[Estimate
 
 def untuned(problem: Problem, gpu: Gpu) -> Estimate:
     """The best of a small fixed set, which bounds how many kernels a program can ever compile."""
-    return _ranked(problem, gpu, candidates.tables(problem, gpu, core=True), 1, settle=True)[0]
+    first, *others = (_ranked(problem, gpu, [t], 1, settle=True)[0] for t in candidates.tables(problem, gpu, core=True))
+    return min([first, *(e for e in others if e.time_us * _CLEAR_WIN < first.time_us)], key=lambda e: e.time_us)
 
 
 def _checked(problem: Any, gpu: str | Gpu | None) -> tuple[Problem, Gpu]:

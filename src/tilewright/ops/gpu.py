@@ -49,7 +49,7 @@ class GpuCall:
         self._allocate = kind.allocator(like, request.shape, product.d.dtype) if allocates else None
         self._out_span = product.d.span
         self._input_spans = [(name, int(view.slot), *view.span) for name, view in product.inputs.items()]
-        # Each element of C is read before the same thread replaces it, so a C that is exactly D needs no copy.
+        # Each element of C is read before its replacement is worked out, so a C that is exactly D needs no copy.
         c, d = product.c, product.d
         self._c_can_be_d = c is not None and (c.dtype, c.strides) == (d.dtype, d.strides)
         self._usual = self._bind((), like)

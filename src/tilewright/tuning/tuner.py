@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from tilewright import model
 from tilewright.errors import CompileError, InvalidTypeError, InvalidValueError, TilewrightWarning
 from tilewright.hardware import Gpu
-from tilewright.kernels import Config, check, kernels_for
+from tilewright.kernels import Config, check, kernels_for, kernels_to_store
 from tilewright.library import Entry, Library, file
 from tilewright.library.writer import Trial, Writer
 from tilewright.problem import Problem, Workload
@@ -156,7 +156,7 @@ class Tuner:
 
     def _refresh(self, entry: Entry, count: int, library: Library) -> Entry:
         """Keeps the choice, but adds binaries that are missing or were built from other source."""
-        kernels = kernels_for(entry.problem, entry.config)
+        kernels = kernels_to_store(entry.problem, entry.config)
         if self._site.compiler and not all(library.binary(kernel, self._site.gpu.arch) for kernel in kernels):
             return self._store(replace(entry, count=count, compiler=self._site.compiler.version))
         if count != entry.count:
@@ -185,7 +185,7 @@ class Tuner:
         )
 
     def _store(self, entry: Entry, trials: Sequence[Trial] = ()) -> Entry:
-        binaries = self._builder.binaries(kernels_for(entry.problem, entry.config))
+        binaries = self._builder.binaries(kernels_to_store(entry.problem, entry.config))
         self._writer.add_entry(entry, binaries, trials)
         return entry
 

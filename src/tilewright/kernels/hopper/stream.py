@@ -38,7 +38,7 @@ class Plan(NamedTuple):
 def plan(cells: Any, clusters: Any, k_blocks: Any, tile_elements: Any, split: Any) -> Plan:
     """A cluster that splits K can finish only one cell, so with more cells than clusters, each simply gets its own."""
     whole_turns = np.where(split > 1, 0, np.ceil(cells / clusters) - 1)
-    last = cells - whole_turns * clusters
+    last = np.clip(cells - whole_turns * clusters, 1, cells)  # where floats can no longer count the cells
     # In K blocks, of which a cluster does `split` in one step.
     block_cycles = np.maximum(tile_elements / 32, _LEAST_STEP_CYCLES) / split
     move, signal = 4 * tile_elements / _BYTES_PER_CYCLE / block_cycles, _SIGNAL_CYCLES / block_cycles

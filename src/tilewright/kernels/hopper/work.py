@@ -58,7 +58,7 @@ def count(problem: Problem, t: Table, gpu: Gpu) -> Work:
     places = _cluster_places(t["cluster"], gpu)
     wave = np.where(t["stream"], t["stream"], places * t["blocks_per_sm"])
     full_waves = np.ceil(cells / wave) - 1
-    last = cells - full_waves * wave
+    last = np.clip(cells - full_waves * wave, 1, wave)  # where floats can no longer count the cells
     blocks = np.maximum(ceil_div(problem.k, TILE_K), split)
     total_steps = problem.batch * down * across * blocks
 

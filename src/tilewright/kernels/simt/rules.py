@@ -11,8 +11,11 @@ MAX_REGISTERS = 128
 
 
 def invariant_ways(k: int) -> int:
-    """The threads that share an output under batch_invariant. They alone set the order of summation."""
-    return 8 if k >= 128 else 1
+    """The threads that share an output under batch_invariant. They alone set the order of summation.
+
+    A long K gets a whole block, since one thread's FP32 sum of many millions of terms drifts by percents.
+    """
+    return THREADS if k >= 1 << 16 else 8 if k >= 128 else 1
 
 
 def why_illegal(config: SimtConfig, problem: Problem, gpu: Traits) -> str | None:
