@@ -67,6 +67,7 @@ def test_dependent_launch_starts_when_it_cannot_crowd_blocks_together():
         return model.rank(tw.Problem(m, 1024, 8192), H100, [Config.parse(config)])[0].config.overlap
 
     assert overlap("hopper-64x64-wg1-stages6", 512) == "early"  # 128 blocks, and room for two on each SM
+    assert overlap("hopper-64x64-wg1-stages13", 256) == "none"  # half of the GPU is free
     assert overlap("hopper-64x64-wg1-stages13", 512) == overlap("hopper-64x64-wg1-stages6", 5120) == "late"
 
 

@@ -13,7 +13,7 @@ from tests.emulator.memory import Region
 from tilewright.errors import DeviceError
 from tilewright.runtime.kernel import Launch, struct
 
-# Which warps get to run as far ahead as they can. A kernel's loader is its last warp.
+# Which warps get to run as far ahead as they can. A kernel's loader is its last warps.
 SCHEDULES = ("loader-first", "loader-last", "shuffled")
 
 _SM_REGISTERS = 65536

@@ -22,7 +22,7 @@ class Constants(NamedTuple):
     tensor_efficiency: float = 0.97
     throttling: float = 0.2  # how much longer cycles get under a sustained full load
     burst_us: float = 100  # a kernel much shorter than this is not throttled
-    step_cycles: float = 240  # the least that a step takes, however small
+    step_cycles: float = 200  # the least that a step takes, however small
     multicast_step_cycles: float = 10  # more when blocks must keep in step
     overlap_exponent: float = 0.8  # two blocks on an SM issue steps 2 ** this times as fast as one
     shared_bytes_per_cycle: float = 250
@@ -30,6 +30,7 @@ class Constants(NamedTuple):
     request_cycles: float = 0.3  # for each row of 128 bytes that one SM asks for
     l2_requests_per_cycle: float = 50  # on an H100's 132 SMs, and in proportion on others
     straddle_requests: float = 1  # more for a row that lies across two cache lines
+    hot_line_cycles: float = 5  # for each of the requests that queue for one line
     latency_cycles: float = 800  # of a load, which the stages in flight must cover
     multicast_latency_cycles: float = 300
     gather_cycles: float = 250  # of a step, for the loader's warps
@@ -66,6 +67,7 @@ class Constants(NamedTuple):
     simt_load_cycles: float = 1.2
     simt_fma_cycles: float = 0.3
     simt_line_cycles: float = 1  # for each cache line that a load touches
+    simt_sector_cycles: float = 1  # for each 32 bytes that a store touches
     simt_warp_cycles: float = 30  # to find its cells
     simt_output_cycles: float = 3
     simt_reduction_cycles: float = 0.6  # for each sum, each time that the ways are halved

@@ -10,7 +10,10 @@ from tilewright.kernels.hopper.work import Work
 from tilewright.kernels.table import Column, Table
 from tilewright.model.constants import Constants
 from tilewright.model.terms import Times, norm
+from tilewright.problem.arithmetic import round_up
 
+_CROWDING_US = 8  # a shorter kernel gains more by a dependent launch than crowding can cost it
+_FULL_ENOUGH = 0.8  # of the SMs
 _SHORT_US = 30  # a longer kernel gains nothing by prefetching while the previous one ends
 
 
@@ -44,13 +47,15 @@ def price(t: Table, w: Work, gpu: Gpu, c: Constants) -> Times:
 def settle(config: HopperConfig, w: Work, times: Times, index: int, gpu: Gpu) -> HopperConfig:
     """With the launch's arguments that are best on average. The tuner tries others.
 
-    A dependent launch puts blocks wherever there is room at that moment, and not evenly. Started late, blocks that fit
-    two to an SM double up on the SMs that emptied first. Started early, blocks that need a whole SM crowd into the
-    GPCs that were left idle. So each gets the start that cannot hurt it.
+    A dependent launch puts blocks wherever there is room at that moment, and not evenly. So a grid that leaves much
+    room may be crowded into part of the GPU. And started late, blocks that fit two to an SM double up on the SMs that
+    emptied first, whereas started early they find room for one on each.
     """
-    doubles_up = config.blocks_per_sm > 1 and w.blocks[index] <= gpu.sms
-    prefetch = 2 if times.terms["mainloop"][index] < _SHORT_US else 0
-    return replace(config, overlap="early" if doubles_up else "late", prefetch=prefetch)
+    mainloop_us, blocks = times.terms["mainloop"][index], int(w.blocks[index])
+    if mainloop_us > _CROWDING_US and blocks < _FULL_ENOUGH * round_up(blocks, gpu.sms):
+        return replace(config, overlap="none", prefetch=0)
+    doubles_up = mainloop_us > _CROWDING_US and config.blocks_per_sm > 1 and blocks <= gpu.sms
+    return replace(config, overlap="early" if doubles_up else "late", prefetch=2 if mainloop_us < _SHORT_US else 0)
 
 
 def _limits(t: Table, w: Work, gpu: Gpu, c: Constants) -> dict[str, Column]:
@@ -64,6 +69,7 @@ def _limits(t: Table, w: Work, gpu: Gpu, c: Constants) -> dict[str, Column]:
     load = w.total_steps / (gpu.sms * (w.rounds * w.steps).sum(axis=0))
     slowdown = 1 + c.throttling * load * tensor_us / (tensor_us + c.burst_us)
     latency = c.latency_cycles + multicast * c.multicast_latency_cycles
+    l2_requests = w.total_requests + w.total_straddles * c.straddle_requests
     gathering = (t["gathered_rows"] > 0) * c.gather_cycles + t["gathered_rows"] * c.gather_cycles_per_row
     return {
         "tensor cores": path * w.tensor_cycles * slowdown / c.tensor_efficiency,
@@ -72,12 +78,8 @@ def _limits(t: Table, w: Work, gpu: Gpu, c: Constants) -> dict[str, Column]:
         "SM's link": path * (w.arriving_bytes / c.sm_bytes_per_cycle + w.requests * c.request_cycles),
         "gathering": path * gathering / w.resident**c.overlap_exponent,
         "latency": path * latency / ((t["stages"] - 1) * w.resident),
-        "L2": w.share
-        * cycle
-        * 132
-        / gpu.sms
-        * (w.total_requests + w.total_straddles * c.straddle_requests)
-        / c.l2_requests_per_cycle,
+        "L2": w.share * cycle * 132 / gpu.sms * l2_requests / c.l2_requests_per_cycle,
+        "hot lines": w.rounds * np.ceil(w.steps / t["stages"]) * w.line_requests * c.hot_line_cycles * cycle,
         "DRAM": w.share * dram_us / c.dram_efficiency,
     }
 

@@ -23,7 +23,9 @@ def price(t: Table, w: Work, gpu: Gpu, c: Constants) -> Times:
     limits = {
         "issue": w.blocks * _WARPS * (w.trips * trip + ends) * cycle,
         "L1": w.blocks * _WARPS * w.trips * w.lines * c.simt_line_cycles * cycle,
-        "SM's link": w.blocks * w.l2_bytes / c.simt_bytes_per_cycle * cycle,
+        "SM's link": w.blocks
+        * (w.l2_bytes / c.simt_bytes_per_cycle + _WARPS * w.output_sectors * c.simt_sector_cycles)
+        * cycle,
         "latency": (waves * (w.trips * c.simt_latency_cycles + c.simt_block_cycles) - c.simt_block_cycles) * cycle,
         "DRAM": w.dram_bytes / (gpu.dram_gbs * 1e3 * c.simt_dram_efficiency),
     }

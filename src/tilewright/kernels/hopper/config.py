@@ -105,7 +105,7 @@ class HopperConfig(Config):
     @property
     def threads(self) -> int:
         """The loader has a whole warpgroup if it gathers, or trades registers with several consumers."""
-        return 128 * self.consumers + (128 if self.consumers > 1 or self.gather else 32)
+        return 128 * self.consumers + (128 if self.consumers > 1 or self.gather else 64)
 
     @property
     def registers(self) -> tuple[int, int]:

@@ -2,7 +2,7 @@
 // X and Y are A and B. With SWAP they are B and A, which puts m on wgmma's finely divisible N axis.
 //
 // Roles
-//   loader     after the consumers. One thread fills the ring of stages by TMA, or a warpgroup gathers unaligned rows.
+//   loader     after the consumers. Two warps fill the ring of stages by TMA, or four gather unaligned rows.
 //   consumers  warpgroups, in one team that shares each tile (cooperative), or in two that take tiles in turn, so
 //              that one's epilogue hides behind the other's mainloop (ping-pong).
 // Barriers
@@ -10,7 +10,7 @@
 //                 Each gathering warp arrives too
 //   empty[stage]  each warp of the team that read the stage arrives, from every block of the multicast group
 //   turn[team]    ping-pong only: the other team arrives once it has issued its tile's last wgmma
-// Nothing reads or writes global memory before wait_for_previous_kernel, so all set-up may overlap that kernel.
+// Only prefetches touch global memory before wait_for_previous_kernel, so all set-up may overlap that kernel.
 #include "expression.cuh"
 #include "loader.cuh"
 #include "multiplier.cuh"
@@ -35,9 +35,9 @@ using Expression = Either<FUSED, Fused<Addend, ACTIVATED, OUTPUT_WIDTH, SWAP, TE
 using Store = Either<TMA_STORE, Either<SWAP, TransposingTmaStore, TmaStore>,
                      Either<SHIFTING_STORE, ShiftingStore, DirectStore>>;
 
-TW_DEVICE void produce(const Params& p) {
+TW_DEVICE void produce(const Params& p, int warp) {
   const Scheduler scheduler{p.schedule};
-  Loader loader{p.x, p.y};
+  Loader loader{p.x, p.y, warp};
   Work work = scheduler.work(0);
   loader.prefetch(work, p.prefetch_blocks);
   ptx::wait_for_previous_kernel();
@@ -108,8 +108,7 @@ TW_KERNEL(THREADS, BLOCKS_PER_SM) KERNEL_NAME(TW_PARAMS(Params) p) {
 
   if (warp >= LOADER_WARP) {
     if constexpr (LOADER_REGISTERS > 0) ptx::shrink_registers<LOADER_REGISTERS>();
-    if (GATHERS || (warp == LOADER_WARP && ptx::elect())) produce(p);
-    ptx::sync_warp();
+    if (warp < LOADER_WARP + LOADER_WARPS) produce(p, warp - LOADER_WARP);
     Reduction::stand_by();
   } else {
     if constexpr (CONSUMER_REGISTERS > 0) ptx::grow_registers<CONSUMER_REGISTERS>();

@@ -11,6 +11,7 @@ constexpr int WARPGROUP = 128;
 constexpr int TEAM_THREADS = CONSUMERS / TEAMS * WARPGROUP, TEAM_WARPS = TEAM_THREADS / 32;
 constexpr int SLABS = TILE_ROWS / 64 / (CONSUMERS / TEAMS);  // 64-row slabs for each warpgroup
 constexpr bool GATHERS = GATHER_X || GATHER_Y;
+constexpr int LOADER_WARPS = GATHERS ? 4 : 2;
 using Accumulators = float[SLABS][TILE_COLS / 2];
 
 // Named barriers. 0 is the whole block's.

@@ -3,53 +3,63 @@
 #include "gather.cuh"
 #include "ring.cuh"
 
-// Run by one thread. The blocks of a cluster that need the same tile take turns to load a K block for all of them.
+// The COUNT blocks that need one box, whose ranks are STEP apart.
+template <int COUNT, int STEP> struct Receivers {
+  static constexpr bool MANY = COUNT > 1;
+  u16 ranks;  // a bit for each
+
+  TW_DEVICE Receivers(int first) : ranks(((1 << COUNT * STEP) - 1) / ((1 << STEP) - 1) << first) {}
+};
+
+// Run by several warps, as one alone needs longer to start a stage than a small tile does to use it. Each has its own
+// stages, so it sees every phase of their barriers. One lane issues, but all keep to the loop, so that it stays in the
+// uniform registers that TMA reads. The blocks of a cluster that need the same tile take turns to load it for all.
 struct TmaLoader {
   const OperandParams &x, &y;
+  int warp;  // among the loader's
   Ring ring;
+
+  TW_DEVICE bool owns_stage() const { return (u32)ring.stage % LOADER_WARPS == warp; }
 
   // Starts the first blocks on their way to L2. This is safe while an earlier kernel is still writing them,
   // because L2 is where its writes land.
   TW_DEVICE void prefetch(const Work& work, int blocks) const {
 #pragma unroll 1
-    for (int block = work.k_begin; block < lesser(work.k_end, work.k_begin + blocks); ++block)
-      boxes(work, block, [](u32, const TensorMap* map, Coordinates at, u16) { ptx::tma_prefetch(map, at); });
+    for (int block = work.k_begin + warp; block < lesser(work.k_end, work.k_begin + blocks); block += LOADER_WARPS)
+      if (ptx::elect())
+        boxes(work, block, [](u32, const TensorMap* map, Coordinates at, auto) { ptx::tma_prefetch(map, at); });
   }
 
   TW_DEVICE void load(const Work& work) {
 #pragma unroll 1
-    for (int block = work.k_begin; block < work.k_end; ++block) {
-      ptx::mbarrier_wait(ring.empty(), ring.parity ^ 1);
-      fill(work, block);
-      ring.advance();
-    }
+    for (int block = work.k_begin; block < work.k_end; ++block, ring.advance())
+      if (owns_stage()) {
+        ptx::mbarrier_wait(ring.empty(), ring.parity ^ 1);
+        if (ptx::elect()) fill(work, block);
+      }
   }
 
   // A block must outlive its neighbours' last arrivals on its barriers.
   TW_DEVICE void drain() {
     if constexpr (Place::TILES > 1)
-      for (int i = 0; i < STAGES; ++i, ring.advance()) ptx::mbarrier_wait(ring.empty(), ring.parity ^ 1);
+      for (int i = 0; i < STAGES; ++i, ring.advance())
+        if (owns_stage()) ptx::mbarrier_wait(ring.empty(), ring.parity ^ 1);
   }
 
   TW_DEVICE void fill(const Work& work, int block) const {
     ptx::mbarrier_arrive_expecting(ring.full(),
                                    !GATHER_X * XTile::bytes(work.rows) + !GATHER_Y * YTile::bytes(work.cols));
-    boxes(work, block, [&](u32 offset, const TensorMap* map, Coordinates at, u16 receivers) {
-      if (receivers) ptx::tma_load_multicast(ring.data() + offset, map, at, ring.full(), receivers);
+    boxes(work, block, [&](u32 offset, const TensorMap* map, Coordinates at, auto receivers) {
+      if (receivers.MANY) ptx::tma_load_multicast(ring.data() + offset, map, at, ring.full(), receivers.ranks);
       else ptx::tma_load(ring.data() + offset, map, at, ring.full());
     });
   }
 
   // Calls copy(offset in the stage, map, coordinates, receivers) for each box that this block fetches for one K block.
-  // `receivers` has a bit for each rank that needs the box, or is 0 if no other does.
   template <class Copy> TW_DEVICE void boxes(const Work& work, u32 block, Copy copy) const {
     const Place place = Place::own();
-    u32 same_row = 0, same_col = 0;
-    if constexpr (CLUSTER_COLS > 1)
-      for (int col = 0; col < CLUSTER_COLS; ++col) same_row |= 1 << Place::rank(place.row, col, place.share);
-    if constexpr (CLUSTER_ROWS > 1)
-      for (int row = 0; row < CLUSTER_ROWS; ++row) same_col |= 1 << Place::rank(row, place.col, place.share);
-
+    const Receivers<CLUSTER_COLS, CLUSTER_ROWS> same_row{Place::rank(place.row, 0, place.share)};
+    const Receivers<CLUSTER_ROWS, 1> same_col{Place::rank(0, place.col, place.share)};
     if (!GATHER_X && block % CLUSTER_COLS == place.col)
       XTile::boxes(x, work.row, work.rows, block * TILE_K, [&](u32 offset, const TensorMap* map, int col, int row) {
         copy(offset, map, Coordinates{col, row, work.inner * x.inner_step, work.outer * x.outer_step}, same_row);
@@ -72,15 +82,9 @@ struct GatheringLoader {
   Ring oldest;      // of the stages that are started,
   int started = 0;  // and how many they are
 
-  TW_DEVICE GatheringLoader(const OperandParams& x, const OperandParams& y) : tma{x, y}, x{x}, y{y} {}
+  TW_DEVICE GatheringLoader(const OperandParams& x, const OperandParams& y, int warp) : tma{x, y, warp}, x{x}, y{y} {}
 
-  TW_DEVICE static bool leads(u32 block) {
-    return (ptx::warp_index() - block / Place::TILES) % 4 == 0 && ptx::elect();
-  }
-
-  TW_DEVICE void prefetch(const Work& work, int blocks) const {
-    if (leads(0)) tma.prefetch(work, blocks);
-  }
+  TW_DEVICE void prefetch(const Work& work, int blocks) const { tma.prefetch(work, blocks); }
 
   TW_DEVICE void load(const Work& work) {
     Ring& ring = tma.ring;
@@ -89,7 +93,7 @@ struct GatheringLoader {
 #pragma unroll 1
     for (int block = work.k_begin; block < work.k_end; ++block) {
       ptx::mbarrier_wait(ring.empty(), ring.parity ^ 1);
-      if (leads(block)) tma.fill(work, block);
+      if ((u32)block / Place::TILES % LOADER_WARPS == tma.warp && ptx::elect()) tma.fill(work, block);
       if constexpr (GATHER_X) x.fetch(ring.data(), ring.overhang(), work.rows, block * TILE_K);
       if constexpr (GATHER_Y)
         y.fetch(ring.data() + X_BYTES, ring.overhang() + X_OVERHANG_BYTES, work.cols, block * TILE_K);

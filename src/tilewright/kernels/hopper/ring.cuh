@@ -25,7 +25,7 @@ struct Ring {
 #pragma unroll
     for (int stage = 0; stage < STAGES; ++stage) {
       const Ring slot{stage};
-      ptx::mbarrier_init(slot.full(), 1 + 4 * GATHERS);
+      ptx::mbarrier_init(slot.full(), 1 + GATHERS * LOADER_WARPS);
       ptx::mbarrier_init(slot.empty(), TEAM_WARPS * Place::TILES);
     }
   }

@@ -63,11 +63,13 @@ def _legal(gather: str, gpu: Gpu) -> list[HopperConfig]:
 
 def _whole() -> Iterator[HopperConfig]:
     """Tiles that do all of their K, or share it by stream-K alone."""
-    multicasts = (*_PAIRS, (2, 2), (4, 1), (1, 4))
+    multicasts = (*_PAIRS, (2, 2), (4, 1), (1, 4), (4, 2), (2, 4))
     for (rows, consumers, pingpong), cols, (down, across), swap in itertools.product(
         _COOPERATIVE + _PINGPONG, range(8, 257, 8), multicasts, (False, True)
     ):
-        if cols < 64 and (pingpong or rows > 128 or (down * across > 1 and cols % 32)):
+        if cols < 64 and (pingpong or rows > 128 or (down * across > 1 and cols < 32)):
+            continue
+        if down * across > 4 and (pingpong or rows * cols > 128 * 96):  # only small tiles ask that much of L2
             continue
         for direct in (True, False) if cols <= 32 else (False,):
             config = HopperConfig(rows, cols, consumers, 2, pingpong, down, across, 1, swap, direct)

@@ -36,6 +36,7 @@ class Work(NamedTuple):
     requests: Column  # rows of up to 128 bytes that one SM asks of L2 in one step
     total_requests: Column
     total_straddles: Column  # requests that lie across two cache lines
+    line_requests: Column  # for one cache line, from the tiles that run at once
     dram_bytes: Column
     partners: Column  # whose sums a finisher reads under stream-K
     handed_bytes: Column  # by all of them
@@ -73,15 +74,24 @@ def count(problem: Problem, t: Table, gpu: Gpu) -> Work:
     (a, b, d), (a_odds, b_odds) = problem.operands, _straddling_odds(problem)
     y_strips = np.where(swap, a.transposed, not b.transposed)
     turned = y_strips & (t["col_unit"] < 16)
+    x_strips = np.where(swap, not b.transposed, a.transposed)
+    # A strip has a line for each K, however little of its width lies inside the matrix.
+    x_lines = np.where(x_strips, np.maximum(x_rows, TILE_K), x_rows)
+    y_lines = np.where(y_strips & ~turned, np.maximum(y_rows / t["col_unit"], 1) * TILE_K, y_rows)
     narrow = np.where(y_strips & ~turned, 64 / t["col_unit"], 1)
-    x_requests = x_rows / np.minimum(t["cluster_cols"], across)
-    y_requests = y_rows * narrow / np.minimum(t["cluster_rows"], down)
+    x_requests = x_lines / np.minimum(t["cluster_cols"], across)
+    y_requests = y_lines / np.minimum(t["cluster_rows"], down)
     x_odds = np.maximum(t["gather_x"], np.where(swap, b_odds, a_odds))
     wgmma_rows = t["tile_rows"] / 64 * (64 + t["tile_cols"])
     y_odds = np.maximum(t["gather_y"], np.where(swap, a_odds, b_odds))
 
     grid = np.where(full_waves, wave, busy)
     sms = np.minimum(grid, places) * t["cluster"]
+    # The lines of a strip lie side by side when the operand has only a few rows.
+    x_sharers = (
+        np.minimum(across, sms) / t["cluster_cols"] * np.where(x_strips, np.maximum(1, 64 / np.fmax(rows, 8)), 1)
+    )
+    y_sharers = np.minimum(down, sms) / t["cluster_rows"] * np.where(y_strips, np.maximum(1, 64 / np.fmax(cols, 8)), 1)
     x_copied = np.where(swap, b.alignment, a.alignment) + FULL_ALIGNMENT * t["gather_x"] < FULL_ALIGNMENT
     y_copied = turned | (np.where(swap, a.alignment, b.alignment) + FULL_ALIGNMENT * t["gather_y"] < FULL_ALIGNMENT)
     stages = (1 - t["direct"]) * (dtypes.itemsize(d.dtype) == 2)
@@ -100,6 +110,7 @@ def count(problem: Problem, t: Table, gpu: Gpu) -> Work:
         requests=x_requests + y_requests,
         total_requests=(x_requests + y_requests) * total_steps,
         total_straddles=(x_requests * x_odds + y_requests / narrow * y_odds) * total_steps,
+        line_requests=np.maximum(x_sharers, y_sharers),
         dram_bytes=_dram_bytes(problem, t, gpu, rows, cols, sms / split),
         partners=partners,
         handed_bytes=last * partners * t["slot_bytes"],

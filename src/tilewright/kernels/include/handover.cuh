@@ -1,7 +1,7 @@
 // Blocks that share a range of K hand their FP32 sums to one of them through scratch memory.
 //
-// A block waits only for blocks with lower indices, which the GPU starts first, and which hand over before they wait
-// for anything themselves. So there is no deadlock, however few blocks run at once.
+// A block waits only for blocks with lower indices, which hand over before they wait for anything themselves. GPUs
+// start blocks in order, though CUDA does not promise it. So there is no deadlock, however few blocks run at once.
 //
 // Scratch memory is never cleared, which would take a launch of its own. Instead a flag is raised by one pattern of
 // 64 bits, and lowered by its reader, so no launch leaves one behind. The pattern is two signalling NaNs, which no

@@ -3,8 +3,8 @@
 // A cell is ROWS x COLS outputs that one thread sums. They are spread evenly over the matrix, so that neighbouring
 // cells touch neighbouring elements. Cells are numbered straight through the batch, so tiny matrices waste no threads.
 // WAYS threads may share a cell, each taking every WAYS-th K: neighbouring LANES, which suits a contiguous K, in each
-// of some WARPS. They add their sums pairwise, in an order that depends on WAYS alone.
-// Blocks may share cells too, each taking a range of K. The last of them finishes.
+// of some WARPS. They add their sums pairwise, in an order that depends on WAYS alone, unless blocks share cells too.
+// Those each take a range of K, and the last of them finishes.
 #include "constants.cuh"
 #include "expression.cuh"
 #include "handover.cuh"
@@ -22,6 +22,8 @@ struct Params {
 
 constexpr int WAYS = LANES * WARPS, CELLS = THREADS / WAYS, SUMS = ROWS * COLS;
 using Sums = float[SUMS];
+using Word = Either<sizeof(Input) == 2, u16, float>;
+constexpr Word MINUS_ZERO = sizeof(Input) == 2 ? 0x8000 : -0.0f;
 static_assert(SHARED_BYTES == (WARPS > 1) * WARPS * CELLS * SUMS * 4, "the host sizes shared memory differently");
 
 // A thread's place in its block.
@@ -44,7 +46,6 @@ struct Cell {
 
 // Rows of one operand, as a thread walks along them. Those past the edge repeat the last, and are never stored.
 template <int COUNT> struct Rows {
-  using Word = Either<sizeof(Input) == 2, u16, float>;
   const Word* at[COUNT];
   i64 stride;
   Word words[DEPTH][COUNT];  // kept raw until all are sent for, or each load would wait for the one before
@@ -55,11 +56,11 @@ template <int COUNT> struct Rows {
 #pragma unroll
     for (int i = 0; i < COUNT; ++i) at[i] = ptx::settled(column + lesser(first + i * step, rows - 1) * m.row_stride);
   }
-  TW_DEVICE void load(int depth, bool inside) {
+  TW_DEVICE void load(int depth, bool inside, Word padding) {
 #pragma unroll
     for (int i = 0; i < COUNT; ++i) {
       const Word* address = ptx::settled(at[i]);
-      words[depth][i] = inside ? ptx::load_global(address) : 0;
+      words[depth][i] = inside ? ptx::load_global(address) : padding;
       at[i] = address + stride;
     }
   }
@@ -76,7 +77,7 @@ TW_DEVICE void multiply(const Params& p, const Cell& cell, int k, int k_end, Sum
 #pragma unroll
     for (int depth = 0; depth < DEPTH; ++depth) {
       const bool inside = depth * WAYS < k_end - k;
-      a.load(depth, inside), b.load(depth, inside);
+      a.load(depth, inside, MINUS_ZERO), b.load(depth, inside, 0);  // only adding -0 leaves every sum as it is
     }
 #pragma unroll
     for (int depth = 0; depth < DEPTH; ++depth)

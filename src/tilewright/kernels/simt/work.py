@@ -19,6 +19,7 @@ class Work(NamedTuple):
     trips: Column  # of each thread
     loads: Column  # of each thread in one trip
     lines: Column  # cache lines that a warp's loads touch in one trip
+    output_sectors: Column  # of 32 bytes, that a warp's stores touch
     l2_bytes: Column  # that one block reads
     dram_bytes: Column
     partners: Column  # whose sums a finishing block reads
@@ -52,6 +53,10 @@ def count(problem: Problem, t: Table, gpu: Gpu) -> Work:
     touched = t["rows"] * lines(matrices, rows, m, not a.transposed) + t["cols"] * lines(
         matrices, cols, n, b.transposed
     )
+    run = np.where(
+        across == n, rows * cols * np.where(down == m, matrices, 1), cols
+    )  # of outputs that lie side by side
+    sectors = matrices * rows * cols / run * (run * dtypes.itemsize(d.dtype) / 32 + 0.75)
     matrices, rows, cols = reach(t["cells"])
     block_rows = matrices * (np.minimum(rows * t["rows"], m) + np.minimum(cols * t["cols"], n))
     output = m * n * dtypes.itemsize(d.dtype) * (1 + problem.epilogue.c)
@@ -60,6 +65,7 @@ def count(problem: Problem, t: Table, gpu: Gpu) -> Work:
         trips=share_k / step,
         loads=t["depth"] * (t["rows"] + t["cols"]),
         lines=touched * np.minimum(t["depth"], np.ceil(k / t["ways"])),
+        output_sectors=sectors * np.minimum(t["rows"], m / down) * np.minimum(t["cols"], n / across) / t["warps"],
         l2_bytes=block_rows * np.minimum(share_k, k) * size,
         dram_bytes=np.full_like(groups, float(problem.batch * ((m + n) * k * size + output))),
         partners=shares - 1,

@@ -1,0 +1,36 @@
+"""Times each start of a dependent launch on configs whose blocks it can crowd together, and marks the model's choice.
+
+Usage: python benchmarks/starts.py
+"""
+
+import functools
+from dataclasses import replace
+
+import tilewright as tw
+from tilewright import model
+from tilewright.kernels import Config
+from tilewright.kernels.config import OVERLAPS
+from tilewright.runtime import cache
+from tilewright.runtime.cuda.device import device
+from tilewright.tuning.race import race
+from tilewright.tuning.stand import Stand
+
+CASES = [
+    # Two blocks fit on an SM.
+    (tw.Problem(512, 1024, 8192), "hopper-64x64-wg1-stages6"),
+    (tw.Problem(1024, 1024, 8192), "hopper-64x128-wg1-stages4-cluster2x1"),
+    # Many SMs are idle.
+    (tw.Problem(16, 4096, 14336), "hopper-128x32-wg2-stages11-cluster2x1-split2-swap-direct"),
+    (tw.Problem(408, 192, 83624), "hopper-128x40-wg2-stages10-split4-direct"),
+    (tw.Problem(512, 480, 7168), "hopper-64x160-wg1-stages8-split3-direct"),
+]
+
+if __name__ == "__main__":
+    gpu = device()
+    timer, binary = gpu.timer(), functools.partial(cache.binary, arch=gpu.gpu.arch, compiler=gpu.compiler)
+    for problem, text in CASES:
+        config = Config.parse(text)
+        with Stand(problem, gpu, timer.stream, binary).set_up() as stand:
+            times = race(timer, {start: stand.runner(replace(config, overlap=start)) for start in OVERLAPS}, 24, 15)
+        chosen = model.rank(problem, gpu.gpu, [config])[0].config.overlap
+        print(problem, config, *(f"{start} {us:.1f}{'*' * (start == chosen)}" for start, us in times.items()))
