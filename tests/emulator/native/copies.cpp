@@ -20,12 +20,12 @@ namespace ptx {
 using namespace emulator;
 
 // An array's first unit may start before the array does, but never before its allocation, which is aligned.
-// So only the last byte is held to the bounds.
+// So only the unit's last byte is held to the bounds, however few are read, as compute-sanitizer would hold it.
 void copy_async(u32 destination, const void* source, int bytes) {
   step();
   if (bytes < 0 || bytes > (int)UNIT) fault("a cp.async cannot read %d bytes", bytes);
   if ((u64)source % UNIT) fault("a cp.async from %p is misaligned: it must lie on %u bytes", source, UNIT);
-  if (bytes) check_global((const char*)source + bytes - 1, 1, 1, READ);
+  if (bytes) check_global((const char*)source + UNIT - 1, 1, 1, READ);
   const Span span = own_span(destination, UNIT, UNIT, "a cp.async");
   note_write(span, nullptr, "a cp.async");
   memset(span.block->data(span.offset), 0, UNIT);

@@ -44,8 +44,10 @@ template <class Tile> struct Gather {
     const auto copy = [&](u32 to, const u16* from, int pass, int unit) {
       const int count = Tile::count(first_line(), pass * PASS_LINES, rows, k, p.k);
       const int bytes = WHOLE ? 16 : count > 0 ? greater(0, lesser(16, shift + 2 * count - 16 * unit)) : 0;
-      if (Tile::is_wanted(first_line(), pass * PASS_LINES, rows))
-        ptx::copy_async(to, from + Tile::offset(0, pass * PASS_LINES, 0, 0, p.matrix.row_stride), bytes);
+      if (!Tile::is_wanted(first_line(), pass * PASS_LINES, rows)) return;
+      from += Tile::offset(0, pass * PASS_LINES, 0, 0, p.matrix.row_stride);
+      if (WHOLE || bytes == 0 || from + 8 <= p.end) ptx::copy_async(to, from, bytes);
+      else copy_elements(to, from, unit == 0 ? shift : 0, bytes);
     };
     const u16* const own = ptx::settled(start + 8 * unit());
 #pragma unroll(WHOLE ? PASSES : BATCH)
@@ -54,6 +56,13 @@ template <class Tile> struct Gather {
     for (int base = 0; base < PASSES; base += UNITS)
       if (const int pass = base + unit(); pass < PASSES)
         copy(overhang + overhang_place(pass), start + 8 * UNITS, pass, UNITS);
+  }
+
+  // For the unit in which the array ends. A cp.async would do no harm there, but compute-sanitizer would report it.
+  TW_DEVICE static void copy_elements(u32 to, const u16* from, int first_byte, int end_byte) {
+#pragma unroll 1
+    for (int at = first_byte; at < 16; at += 2)
+      ptx::store_shared<u16>(to + at, at < end_byte ? ptx::load_global(from + at / 2) : 0);
   }
 
   // For the fetch that has had `age` others after it.

@@ -10,7 +10,7 @@ from tilewright.kernels.hopper.rules import k_major
 from tilewright.problem.gemm import FULL_ALIGNMENT
 from tilewright.problem.product import Product
 from tilewright.problem.view import View
-from tilewright.runtime.kernel import Launch, TensorMap
+from tilewright.runtime.kernel import Address, Launch, TensorMap
 
 
 def launch(config: HopperConfig, product: Product, scratch: int) -> tuple[Launch, int]:
@@ -89,7 +89,8 @@ def _operand(view: View, k_contiguous: bool, gathered: bool, tile: int, strip: i
     """`view` is [..., rows, k]. The boxes are those of KMajorTile and RowMajorTile, in operand.cuh."""
     rows, k = view.shape[-2:]
     if gathered:
-        return {"matrix": arguments.matrix(view if k_contiguous else view.transposed), "k": k}
+        stored = view if k_contiguous else view.transposed
+        return {"matrix": arguments.matrix(stored), "end": Address(view.slot, view.span[1]), "k": k}
     outer_stride, inner_stride = arguments.with_batch_axes(view).strides[:2]
     values: dict[str, Any] = {"outer_step": int(outer_stride != 0), "inner_step": int(inner_stride != 0)}
     if not k_contiguous:

@@ -10,7 +10,8 @@ struct OperandParams {
   TensorMap map;
   TensorMap edge_map;          // its box has just the rows that are left at the matrix's edge
   MatrixParams matrix;         // in place of the maps, if the operand is gathered. Its rows are contiguous
-  int k;                       // likewise
+  const u16* end;              // of all its matrices
+  int k;
   int outer_step, inner_step;  // 1, or 0 along a batch axis that is broadcast
 };
 

@@ -1,7 +1,7 @@
 """The source of one Hopper kernel: its constants, its wgmma wrapper and the struct of its argument."""
 
 import functools
-from ctypes import c_int32
+from ctypes import c_int32, c_void_p
 from typing import NamedTuple
 
 from tilewright.kernels.arguments import ExpressionParams, HandoverParams, MatrixParams, ScheduleParams
@@ -15,6 +15,7 @@ OperandParams = struct(
     map=TensorMapBytes,
     edge_map=TensorMapBytes,
     matrix=MatrixParams,
+    end=c_void_p,
     **dict.fromkeys(("k", "outer_step", "inner_step"), c_int32),
 )
 Params = struct(
