@@ -47,8 +47,8 @@ class Constants(NamedTuple):
     shifted_row_cycles: float = 5  # for the ends of each such row
     direct_tile_cycles: float = 200  # to start storing a tile from registers
     direct_cycles: float = 0.2  # for each element that is stored from registers
-    direct_transposed_cycles: float = 0.1
-    direct_unpaired_cycles: float = 0.2
+    direct_transposed_cycles: float = 0.1  # more when the tile is swapped
+    direct_unpaired_cycles: float = 0.2  # more when D's rows are not even on 4 bytes
     bias_cycles: float = 0.02  # for each element
     activation_cycles: float = 0.15
     addend_cycles: float = 0.3

@@ -68,32 +68,15 @@ def count(problem: Problem, t: Table, gpu: Gpu) -> Work:
     partners = (t["stream"] > 0) * plan.partners
     busy = np.where(partners, plan.busy, last)  # clusters, in the last wave
     last_rounds = np.ceil(busy / places)
+    grid = np.where(full_waves, wave, busy)
+    sms = np.minimum(grid, places) * t["cluster"]
 
     # Rows beyond the edge are not loaded, so the average tile is smaller than a whole one.
     x_rows, y_rows = rows / down, cols / across
-    (a, b, d), (a_odds, b_odds) = problem.operands, _straddling_odds(problem)
-    y_strips = np.where(swap, a.transposed, not b.transposed)
-    turned = y_strips & (t["col_unit"] < 16)
-    x_strips = np.where(swap, not b.transposed, a.transposed)
-    # A strip has a line for each K, however little of its width lies inside the matrix.
-    x_lines = np.where(x_strips, np.maximum(x_rows, TILE_K), x_rows)
-    y_lines = np.where(y_strips & ~turned, np.maximum(y_rows / t["col_unit"], 1) * TILE_K, y_rows)
-    narrow = np.where(y_strips & ~turned, 64 / t["col_unit"], 1)
-    x_requests = x_lines / np.minimum(t["cluster_cols"], across)
-    y_requests = y_lines / np.minimum(t["cluster_rows"], down)
-    x_odds = np.maximum(t["gather_x"], np.where(swap, b_odds, a_odds))
+    x = _loads(problem, swap, x_rows, 64, t["gather_x"], t["cluster_cols"], np.minimum(across, sms))
+    y = _loads(problem, ~swap, y_rows, t["col_unit"], t["gather_y"], t["cluster_rows"], np.minimum(down, sms))
     wgmma_rows = t["tile_rows"] / 64 * (64 + t["tile_cols"])
-    y_odds = np.maximum(t["gather_y"], np.where(swap, a_odds, b_odds))
-
-    grid = np.where(full_waves, wave, busy)
-    sms = np.minimum(grid, places) * t["cluster"]
-    # The lines of a strip lie side by side when the operand has only a few rows.
-    x_sharers = (
-        np.minimum(across, sms) / t["cluster_cols"] * np.where(x_strips, np.maximum(1, 64 / np.fmax(rows, 8)), 1)
-    )
-    y_sharers = np.minimum(down, sms) / t["cluster_rows"] * np.where(y_strips, np.maximum(1, 64 / np.fmax(cols, 8)), 1)
-    x_copied = np.where(swap, b.alignment, a.alignment) + FULL_ALIGNMENT * t["gather_x"] < FULL_ALIGNMENT
-    y_copied = turned | (np.where(swap, a.alignment, b.alignment) + FULL_ALIGNMENT * t["gather_y"] < FULL_ALIGNMENT)
+    d = problem.operands[2]
     stages = (1 - t["direct"]) * (dtypes.itemsize(d.dtype) == 2)
     tma_stores = d.alignment == FULL_ALIGNMENT and problem.n % 8 == 0
     return Work(
@@ -107,10 +90,10 @@ def count(problem: Problem, t: Table, gpu: Gpu) -> Work:
         tensor_cycles=elements * (2 * TILE_K / gpu.flops_per_sm_cycle),
         shared_bytes=2 * TILE_K * (wgmma_rows + x_rows + y_rows + 3 * t["gathered_rows"]),
         arriving_bytes=2 * TILE_K * (x_rows + y_rows),
-        requests=x_requests + y_requests,
-        total_requests=(x_requests + y_requests) * total_steps,
-        total_straddles=(x_requests * x_odds + y_requests / narrow * y_odds) * total_steps,
-        line_requests=np.maximum(x_sharers, y_sharers),
+        requests=x.requests + y.requests,
+        total_requests=(x.requests + y.requests) * total_steps,
+        total_straddles=(x.straddles + y.straddles) * total_steps,
+        line_requests=np.maximum(x.line_requests, y.line_requests),
         dram_bytes=_dram_bytes(problem, t, gpu, rows, cols, sms / split),
         partners=partners,
         handed_bytes=last * partners * t["slot_bytes"],
@@ -121,9 +104,35 @@ def count(problem: Problem, t: Table, gpu: Gpu) -> Work:
         biased=elements * problem.epilogue.bias,
         activated=elements * bool(problem.epilogue.activation),
         added=elements * problem.epilogue.c,
-        repacked_bytes=4.0 * problem.batch * problem.k * (x_copied * rows + y_copied * cols),
-        repacks=x_copied.astype(float) + y_copied,
+        repacked_bytes=4.0 * problem.batch * problem.k * (x.copied * rows + y.copied * cols),
+        repacks=x.copied.astype(float) + y.copied,
     )
+
+
+class _Loads(NamedTuple):
+    """One operand's part of the Work that has the same names."""
+
+    requests: Column
+    straddles: Column
+    line_requests: Column
+    copied: Column
+
+
+def _loads(
+    problem: Problem, is_b: Column, rows: Column, width: Column | int, gathered: Column, group: Column, readers: Column
+) -> _Loads:
+    """Of a tile's `rows`, in strips `width` wide unless K is contiguous. `readers` need them, `group` by multicast."""
+    (a, b, _), (a_odds, b_odds) = problem.operands, _straddling_odds(problem)
+    strips = np.where(is_b, not b.transposed, a.transposed)
+    turned = strips & (width < 16)
+    strips &= ~turned
+    # A strip has a line for each K, however little of its width lies inside the matrix.
+    requests = np.where(strips, np.maximum(rows / width, 1) * TILE_K, rows) / np.minimum(group, readers)
+    odds = np.maximum(gathered, np.where(is_b, b_odds, a_odds)) * np.where(strips, width / 64, 1)
+    # Several such lines share a cache line when the operand has only a few rows.
+    packed = np.where(strips, 64 / np.clip(np.where(is_b, problem.n, problem.m), 8, 64), 1)
+    unaligned = np.where(is_b, b.alignment, a.alignment) < FULL_ALIGNMENT
+    return _Loads(requests, requests * odds, readers / group * packed, turned | (unaligned & (gathered == 0)))
 
 
 def resident_clusters(config: Config, gpu: Gpu) -> int:
