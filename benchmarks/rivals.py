@@ -60,7 +60,7 @@ def _padded(stand: Stand, sets: list[dict], step: int, whole: bool) -> Runner | 
     along_rows = {name: axes[name][0 if turned[name] else 1] for name in axes}
     sizes = {axis: getattr(problem, axis) for axis in "mnk"}
     rounded = sizes | {axis: round_up(sizes[axis], step) for axis in along_rows.values()}
-    if any(rounded[x] * rounded[y] > 16 * sizes[x] * sizes[y] for x, y in axes.values()):
+    if step > 8 and any(rounded[x] * rounded[y] > 16 * sizes[x] * sizes[y] for x, y in axes.values()):
         return None
     buffers, inner = {}, {}
     for name, tensor in first.items():

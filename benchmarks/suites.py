@@ -1,6 +1,6 @@
 """Tunes the suites, then checks and times them beside cuBLAS in fresh races: the tables of docs/performance.md.
 
-Usage: python benchmarks/suites.py RESULTS.json [SUITE...] [--seed TEXT]
+Usage: python benchmarks/suites.py RESULTS.json [SUITE...] [--seed TEXT] [--library FILE]
 
 The random suite is seeded by the commit's hash, so that no change can have been fitted to its shapes.
 """
@@ -100,10 +100,11 @@ def main(folder: Path) -> None:
     parser.add_argument("output", type=Path)
     parser.add_argument("suites", nargs="*", default=SUITES, metavar="SUITE", help=", ".join(SUITES))
     parser.add_argument("--seed", help="in place of the commit's hash")
+    parser.add_argument("--library", default=folder / "tuned.twlib", help="keep the tuning here, and reuse it")
     arguments = parser.parse_args()
     seed = arguments.seed or subprocess.check_output(["git", "rev-parse", "HEAD"], cwd=FOLDER, text=True).strip()
     suites = {suite: problems_of(suite, seed) for suite in arguments.suites}
-    library = tw.tune(tw.Workload([p for problems in suites.values() for p in problems]), folder / "tuned.twlib")
+    library = tw.tune(tw.Workload([p for problems in suites.values() for p in problems]), arguments.library)
     entries = {entry.problem: entry for entry in library.entries}
     gpu, results = device(), {}
     timer = gpu.timer()
