@@ -33,24 +33,28 @@ template <class Tile> struct Gather {
   }
 
   TW_DEVICE void fetch(u32 tile, u32 overhang, int rows, int k) {
-    if (Tile::has_margin(rows, k, p.k)) copy_lines<true>(tile, overhang, rows, k);
-    else copy_lines<false>(tile, overhang, rows, k);
+    const i64 reach = Tile::offset(0, (PASSES - 1) * PASS_LINES, 0, 0, greater(p.matrix.row_stride, 0ll));
+    if (Tile::has_margin(rows, k, p.k)) copy_lines<NO_END>(tile, overhang, rows, k);
+    else if (p.end - start >= reach + 8 * (UNITS + 1)) copy_lines<ROW_END>(tile, overhang, rows, k);
+    else copy_lines<ARRAY_END>(tile, overhang, rows, k);
     start += Tile::offset(0, 0, 0, TILE_K, p.matrix.row_stride);
     shifts = shifts << 4 | shift;
   }
 
-  // Copies of WHOLE units take a third of the instructions, but only the others stop at the end of a row, and of K.
-  template <bool WHOLE> TW_DEVICE void copy_lines(u32 tile, u32 overhang, int rows, int k) const {
+  // Each end that the copies must look out for costs instructions. A row's end stands for that of K too.
+  enum End { NO_END, ROW_END, ARRAY_END };
+
+  template <End END> TW_DEVICE void copy_lines(u32 tile, u32 overhang, int rows, int k) const {
     const auto copy = [&](u32 to, const u16* from, int pass, int unit) {
       const int count = Tile::count(first_line(), pass * PASS_LINES, rows, k, p.k);
-      const int bytes = WHOLE ? 16 : count > 0 ? greater(0, lesser(16, shift + 2 * count - 16 * unit)) : 0;
+      const int bytes = END == NO_END ? 16 : count > 0 ? greater(0, lesser(16, shift + 2 * count - 16 * unit)) : 0;
       if (!Tile::is_wanted(first_line(), pass * PASS_LINES, rows)) return;
       from += Tile::offset(0, pass * PASS_LINES, 0, 0, p.matrix.row_stride);
-      if (WHOLE || bytes == 0 || from + 8 <= p.end) ptx::copy_async(to, from, bytes);
+      if (END != ARRAY_END || bytes == 0 || from + 8 <= p.end) ptx::copy_async(to, from, bytes);
       else copy_elements(to, from, unit == 0 ? shift : 0, bytes);
     };
     const u16* const own = ptx::settled(start + 8 * unit());
-#pragma unroll(WHOLE ? PASSES : BATCH)
+#pragma unroll(END == NO_END ? PASSES : END == ROW_END ? BATCH : 1)
     for (int pass = 0; pass < PASSES; ++pass) copy(tile + place(pass), own, pass, unit());
 #pragma unroll
     for (int base = 0; base < PASSES; base += UNITS)

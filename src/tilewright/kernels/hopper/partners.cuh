@@ -10,6 +10,8 @@ struct Partners {
   static constexpr int SLOT_WARPS = Place::SIZE * TEAM_WARPS;
   // Loads in flight at once: some of one partner's sums, or all of several partners'.
   static constexpr int IN_FLIGHT = QUADS > 40 || CONSUMERS > 2 ? 4 : 8, BATCH = greater(1, 2 * IN_FLIGHT / QUADS);
+  // The compiler may start later loads too, unless a barrier stops it. With these epilogues, it would then spill.
+  static constexpr bool CRAMPED = SLABS > 1 && (ACTIVATED || (SHIFTING_STORE && QUADS <= 32));
 
   const HandoverParams& p;
   Consumer self;
@@ -52,6 +54,7 @@ struct Partners {
         for (int i = base; i < lesser(base + GROUP, +COUNT); ++i)
 #pragma unroll
           for (int j = 0; j < 4; ++j) sums[i % QUADS / SLAB_QUADS][i % SLAB_QUADS * 4 + j] += parts[i - base].at[j];
+        if (CRAMPED) ptx::sync_warp();
       }
     }
   }
