@@ -3,14 +3,12 @@
 Usage: python benchmarks/starts.py
 """
 
-import functools
 from dataclasses import replace
 
 import tilewright as tw
 from tilewright import model
 from tilewright.kernels import Config
 from tilewright.kernels.config import OVERLAPS
-from tilewright.runtime import cache
 from tilewright.runtime.cuda.device import device
 from tilewright.tuning.race import race
 from tilewright.tuning.stand import Stand
@@ -27,10 +25,10 @@ CASES = [
 
 if __name__ == "__main__":
     gpu = device()
-    timer, binary = gpu.timer(), functools.partial(cache.binary, arch=gpu.gpu.arch, compiler=gpu.compiler)
+    timer = gpu.timer()
     for problem, text in CASES:
         config = Config.parse(text)
-        with Stand(problem, gpu, timer.stream, binary).set_up() as stand:
+        with Stand(problem, gpu, timer.stream).set_up() as stand:
             times = race(timer, {start: stand.runner(replace(config, overlap=start)) for start in OVERLAPS}, 24, 15)
         chosen = model.rank(problem, gpu.gpu, [config])[0].config.overlap
         print(problem, config, *(f"{start} {us:.1f}{'*' * (start == chosen)}" for start, us in times.items()))

@@ -6,9 +6,7 @@ The random suite is seeded by the commit's hash, so that no change can have been
 """
 
 import argparse
-import functools
 import json
-import math
 import random
 import statistics
 import subprocess
@@ -22,17 +20,17 @@ import tilewright as tw
 from tilewright import model
 from tilewright.kernels import Config
 from tilewright.library import Entry
-from tilewright.runtime import cache
 from tilewright.runtime.cuda.device import device
 from tilewright.runtime.device import Timer
 from tilewright.tuning import cublas
 from tilewright.tuning.bench import summarise
 from tilewright.tuning.race import race
+from tilewright.tuning.search import launches_in_a_turn
 from tilewright.tuning.stand import Stand
 
 FOLDER = Path(__file__).with_name("suites")
 SUITES = ("dense", "ragged", "deepbench", "cliffs", "thin", "random", "invariant")
-RACES, ROUNDS, TURN_US, MAX_LAUNCHES = 3, 5, 1500, 48
+RACES, ROUNDS, TURN_US = 3, 5, 1500
 RIVALS = {"dense": "heuristic_algorithms", "ragged": "heuristic_algorithms", "cliffs": "padding_by_hand"}
 
 
@@ -58,12 +56,10 @@ def measure(entry: Entry, rival: str | None, timer: Timer) -> dict:
 
     problem, gpu = entry.problem, device()
     configs = modes(entry.config, model.untuned(problem, gpu.gpu).config)
-    binary = functools.partial(cache.binary, arch=gpu.gpu.arch, compiler=gpu.compiler)
-    with Stand(problem, gpu, timer.stream, binary).set_up() as stand:
+    with Stand(problem, gpu, timer.stream).set_up() as stand:
 
         def run(runners: dict) -> dict:
-            launches = min(MAX_LAUNCHES, math.ceil(TURN_US / entry.time_us))
-            return race(timer, runners, max(launches, math.ceil(stand.sets / len(runners))), ROUNDS)
+            return race(timer, runners, launches_in_a_turn(stand, len(runners), TURN_US, entry.time_us), ROUNDS)
 
         for config in configs.values():
             if fault := stand.fault(config):

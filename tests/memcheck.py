@@ -5,7 +5,6 @@ from concurrent.futures import ThreadPoolExecutor
 import tilewright as tw
 from tests.kinds import CONFIGS, NARROW_CONFIGS, SIMT_CONFIGS
 from tilewright.kernels import Config
-from tilewright.runtime import cache
 from tilewright.runtime.cuda.device import device
 from tilewright.tuning.stand import Stand
 
@@ -33,9 +32,8 @@ def main():
         exact = a.cpu().float() @ b.cpu().float() + sum(term.cpu().float() for term in terms.values())
         assert torch.equal(plan(a, b, **terms).cpu(), exact.bfloat16()), plan
 
-    gpu = device()
     problem = tw.Problem(67, 70, 101, batch=2, epilogue="c+bias+gelu")
-    with Stand(problem, gpu, 0, lambda kernel: cache.binary(kernel, gpu.gpu.arch, gpu.compiler)).set_up() as stand:
+    with Stand(problem, device(), 0).set_up() as stand:
         assert stand.fault(Config.parse(CONFIGS[0])) is None
     print(f"checked {len(cases) + 1} products")
 

@@ -7,13 +7,12 @@ from hypothesis import strategies as st
 
 import tilewright as tw
 from tests.numerics import assert_exact, integers, place
-from tests.test_emulator import Seed
+from tests.test_emulator import Seed, bind
 from tilewright.kernels import Config, lower
 from tilewright.kernels.hopper import stream
 from tilewright.problem.arithmetic import round_up
 from tilewright.problem.gemm import LAYOUTS
 from tilewright.problem.product import Product
-from tilewright.runtime import cache
 from tilewright.tuning.stand import Stand
 
 KERNELS = ["hopper-64x16-wg1-stages4-swap", "hopper-128x64-wg2-stages3", "hopper-64x32-wg1-stages3-split2-direct"]
@@ -64,12 +63,12 @@ def run_and_read_scratch(config, **seeded):
 
     device, config, problem = EmulatedDevice(**seeded), Config.parse(config), tw.Problem(20, 24, 4000)
     recipe = lower(Product.of(problem), config)
-    stand = Stand(problem, device, 0, lambda kernel: cache.binary(kernel, device.gpu.arch, device.compiler))
+    stand = Stand(problem, device, 0)
     stand.sets = 1
     with stand.set_up():
         scratch = device.allocate(recipe.scratch_bytes)
         (step,) = recipe.steps
-        device.bind(step, cache.binary(step.kernel, device.gpu.arch, device.compiler))(stand.values(0, scratch), 0)
+        bind(device, step)(stand.values(0, scratch), 0)
     return device.read(scratch, recipe.scratch_bytes, 0)
 
 

@@ -50,7 +50,7 @@ def lower(product: Product, config: Config, overwritten: Collection[str] = ()) -
             scratch_bytes = round_up(copy.offset + _padded_bytes(copy), 256)
 
     if product.k == 0:
-        # Multiply zeros. TMA supplies all but the first, since it reads whatever lies outside a tensor as zero.
+        # Multiply one zero, broadcast. TMA cannot broadcast a row, but reads whatever lies outside a tensor as zero.
         zero, fill = repack.zero(product.a.dtype, scratch_bytes)
         a, b = zero.broadcast_to((*product.d.shape[:-1], 1)), zero.broadcast_to((*product.batch_shape, 1, product.n))
         product, scratch_bytes = replace(product, a=a, b=b), scratch_bytes + 256

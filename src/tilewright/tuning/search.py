@@ -45,6 +45,11 @@ class Trying(NamedTuple):
     config: Config | None
 
 
+def launches_in_a_turn(stand: Stand, runners: int, turn_us: float, launch_us: float) -> int:
+    """Enough to fill a turn, and for the runners to go through all the operand sets between them."""
+    return max(min(_MAX_LAUNCHES, math.ceil(turn_us / launch_us)), math.ceil(stand.sets / runners))
+
+
 def measure(
     job: Job, device: Device, timer: Timer, with_cublas: bool, tell: Callable[[Trying | Trial], None]
 ) -> Outcome:
@@ -64,12 +69,9 @@ def measure(
             tell(Trial(config, failure=fault))
         return fault is None
 
-    def launches(runners: int, turn_us: float) -> int:
-        """Enough to fill a turn, and for the runners to go through all the operand sets between them."""
-        return max(min(_MAX_LAUNCHES, math.ceil(turn_us / job.predicted_us)), math.ceil(stand.sets / runners))
-
     def heat(configs: Sequence[Config], rounds: int) -> dict[Config, float]:
-        times = race(timer, {c: stand.runner(c) for c in configs}, launches(len(configs), _HEAT_TURN_US), rounds)
+        launches = launches_in_a_turn(stand, len(configs), _HEAT_TURN_US, job.predicted_us)
+        times = race(timer, {c: stand.runner(c) for c in configs}, launches, rounds)
         return dict(sorted(times.items(), key=lambda item: item[1]))
 
     with Stand(job.problem, device, timer.stream, binary).set_up() as stand:
@@ -88,6 +90,6 @@ def measure(
         runners: dict[Config | None, Runner] = {config: stand.runner(config) for config in right}
         if with_cublas and (rival := cublas.runner(stand, timer.stream)):
             runners[None] = rival
-        times = race(timer, runners, launches(len(runners), job.turn_us), job.rounds)
+        times = race(timer, runners, launches_in_a_turn(stand, len(runners), job.turn_us, job.predicted_us), job.rounds)
         trials = [Trial(config, time_us) for config, time_us in tried.items()]
         return Outcome({config: times[config] for config in right}, times.get(None), trials)

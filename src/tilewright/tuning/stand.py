@@ -10,6 +10,7 @@ from tilewright.problem import Problem
 from tilewright.problem.arithmetic import round_up
 from tilewright.problem.product import Product
 from tilewright.problem.view import Slot, View
+from tilewright.runtime import cache
 from tilewright.runtime.device import Device
 from tilewright.runtime.kernel import Kernel, Launch
 
@@ -25,9 +26,13 @@ _BETA = 0.75
 class Stand:
     """Several sets of random operands, and the reference result for the first."""
 
-    def __init__(self, problem: Problem, device: Device, stream: int, binary: Callable[[Kernel], bytes]) -> None:
+    def __init__(
+        self, problem: Problem, device: Device, stream: int, binary: Callable[[Kernel], bytes] | None = None
+    ) -> None:
+        """Without `binary`, kernels come from the compile cache."""
         self.problem, self.product = problem, Product.of(problem)
-        self._device, self._stream, self._binary = device, stream, binary
+        self._device, self._stream = device, stream
+        self._binary = binary or (lambda kernel: cache.binary(kernel, device.gpu.arch, device.compiler))
         self._views = [*self.product.inputs.values(), self.product.d]
         self._pitches = {view.slot: _set_bytes(view) for view in self._views}
         self.sets = min(_MAX_SETS, math.ceil(_CACHE_MULTIPLE * device.gpu.l2_bytes / sum(self._pitches.values())))
@@ -66,7 +71,8 @@ class Stand:
         if config not in self._runners:
             recipe = lower(self.product, config)
             launchers = [self._device.bind(step, self._binary(step.kernel)) for step in recipe.steps]
-            scratch, _ = self._scratch[config] = self._room_for(recipe.scratch_bytes), recipe.scratch_bytes
+            scratch = self._room_for(recipe.scratch_bytes)
+            self._scratch[config] = scratch, recipe.scratch_bytes
 
             def run(index: int) -> None:
                 values = self.values(index, scratch)

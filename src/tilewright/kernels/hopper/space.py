@@ -22,7 +22,8 @@ _ROUND_WIDTHS = (8, 16, 32, 48, 64, 96, 128, 160, 192, 256)
 @functools.cache
 def space(layout: str, unaligned: str, gpu: Gpu) -> tuple[HopperConfig, ...]:
     """With the launch's arguments at their defaults. `unaligned` has the letters of the operands off 16 bytes."""
-    return tuple(c for gather in ("", "A", "B", "AB") for c in _legal(gather, gpu) if suits(c, layout, unaligned))
+    gathers = (gather for gather in ("", "A", "B", "AB") if gather in unaligned)
+    return tuple(c for gather in gathers for c in _legal(gather, gpu) if suits(c, layout, unaligned))
 
 
 def suits(config: HopperConfig, layout: str, unaligned: str) -> bool:

@@ -50,12 +50,10 @@ def count(problem: Problem, t: Table, gpu: Gpu) -> Work:
         return np.asarray(np.minimum(matrices * each, np.ceil(matrices * all_rows * k * size / _LINE)))
 
     matrices, rows, cols = reach(32 / t["lanes"])
-    touched = t["rows"] * lines(matrices, rows, m, not a.transposed) + t["cols"] * lines(
-        matrices, cols, n, b.transposed
-    )
-    run = np.where(
-        across == n, rows * cols * np.where(down == m, matrices, 1), cols
-    )  # of outputs that lie side by side
+    a_lines, b_lines = lines(matrices, rows, m, not a.transposed), lines(matrices, cols, n, b.transposed)
+    touched = t["rows"] * a_lines + t["cols"] * b_lines
+    # Outputs that lie side by side.
+    run = np.where(across == n, rows * cols * np.where(down == m, matrices, 1), cols)
     sectors = matrices * rows * cols / run * (run * dtypes.itemsize(d.dtype) / 32 + 0.75)
     matrices, rows, cols = reach(t["cells"])
     block_rows = matrices * (np.minimum(rows * t["rows"], m) + np.minimum(cols * t["cols"], n))
