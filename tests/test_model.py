@@ -29,7 +29,7 @@ def test_suggestions_are_legal_sorted_and_above_the_roofline(problem, name):
     estimates = tw.suggest(problem, name, top=4)
     assert len(estimates) == 4 and [e.time_us for e in estimates] == sorted(e.time_us for e in estimates)
     moved = 2 * (problem.m * problem.k + problem.k * problem.n + problem.m * problem.n)
-    floor = max(problem.flops / (gpu.tensor_tflops * 1e6), moved / (gpu.dram_gbs * 1e3))
+    floor = max(problem.flops / (gpu.tflops.bf16 * 1e6), moved / (gpu.dram_gbs * 1e3))
     for estimate in (estimates[0], estimates[-1]):
         assert floor < estimate.time_us < math.inf and estimate.time_us == pytest.approx(sum(estimate.terms.values()))
         assert tw.estimate(problem, str(estimate.config), name) == estimate

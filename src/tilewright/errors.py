@@ -41,9 +41,10 @@ class TilewrightWarning(UserWarning):
 
 
 def unknown(what: str, value: object, choices: Iterable[str]) -> InvalidValueError:
-    """The error for a name that is not among `choices`, with the nearest one if it looks misspelt."""
+    """The error for a name that is not among `choices`, with the nearest ones if it looks misspelt."""
     names = list(choices)
     text = str(value).lower()
-    near = [name for name in names if text and name.startswith(text)] or difflib.get_close_matches(text, names, n=1)
-    hint = f" Did you mean {near[0]!r}?" if near else ""
+    near = [name for name in names if text and name.startswith(text)]
+    near = near or difflib.get_close_matches(text, names, cutoff=0.8) or difflib.get_close_matches(text, names, n=1)
+    hint = f" Did you mean {' or '.join(map(repr, near[:3]))}?" if near else ""
     return InvalidValueError(f"unknown {what} {value!r}.{hint} Choose from: {', '.join(names)}.")

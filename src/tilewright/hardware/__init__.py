@@ -1,5 +1,6 @@
 """GPUs, as data."""
 
-from tilewright.hardware.gpu import DEFAULT_GPU, Gpu, Traits, catalogue, named
+from tilewright.hardware.description import DEFAULT_GPU, catalogue, describe, named
+from tilewright.hardware.gpu import Gpu, Rates, Traits
 
-__all__ = ["DEFAULT_GPU", "Gpu", "Traits", "catalogue", "named"]
+__all__ = ["DEFAULT_GPU", "Gpu", "Rates", "Traits", "catalogue", "describe", "named"]

@@ -1,14 +1,11 @@
-"""The Gpu record and the catalogue of known ones."""
+"""The Gpu record."""
 
-import functools
-import tomllib
-from dataclasses import dataclass
-from importlib import resources
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from tilewright.errors import unknown
+from tilewright.problem import Problem
 
-DEFAULT_GPU = "h100-sxm"
+_RATE_NAMES = {"e4m3": "fp8", "e5m2": "fp8", "e2m1": "fp4"}
 
 
 class Traits(NamedTuple):
@@ -24,37 +21,49 @@ class Traits(NamedTuple):
         return self[:3] == other[:3] and abs(self.dram_gbs - other.dram_gbs) <= 0.08 * other.dram_gbs
 
 
+class Rates(NamedTuple):
+    """Dense TFLOP/s, or 0 for a type that the GPU lacks. Narrow floats are summed in FP32. fp32 is on vector units."""
+
+    fp16: float = 0
+    bf16: float = 0
+    tf32: float = 0
+    fp8: float = 0
+    int8: float = 0
+    fp4: float = 0
+    fp32: float = 0
+    fp64: float = 0
+
+
 @dataclass(frozen=True)
 class Gpu:
     name: str
     arch: str  # the compiler's target
-    sms: int
+    sms: int  # AMD's compute units
     clock_mhz: float  # the clock behind the tensor-core rate
-    tensor_tflops: float  # dense, 16-bit operands, FP32 sums
+    tflops: Rates
     dram_gbs: float
     l2_bytes: int
     shared_bytes: int  # the most that one block may ask for
-
-    @property
-    def flops_per_sm_cycle(self) -> float:
-        return self.tensor_tflops * 1e6 / (self.sms * self.clock_mhz)
+    unconfirmed: tuple[str, ...] = field(default=(), compare=False)  # figures that no datasheet bears out
 
     @property
     def traits(self) -> Traits:
         return Traits(self.arch, self.sms, self.shared_bytes, self.dram_gbs)
 
+    @property
+    def capability(self) -> int:
+        """Such as 90 for Hopper, and 0 for AMD's GPUs."""
+        return int(self.arch[3:].rstrip("af")) if self.arch.startswith("sm_") else 0
 
-@functools.cache
-def catalogue() -> dict[str, Gpu]:
-    table = tomllib.loads(resources.files(__package__).joinpath("gpus.toml").read_text("utf-8"))
-    return {
-        name: Gpu(name, l2_bytes=row.pop("l2_mib") << 20, shared_bytes=row.pop("shared_kib") << 10, **row)
-        for name, row in table.items()
-    }
+    def peak_tflops(self, problem: Problem) -> float:
+        """On this problem's operands, or 0 if it cannot multiply them."""
+        name = "tf32" if (problem.dtype, problem.precision) == ("fp32", "tf32") else problem.dtype
+        return float(getattr(self.tflops, _RATE_NAMES.get(name, name), 0))
 
+    def flops_per_sm_cycle(self, tflops: float) -> float:
+        return tflops * 1e6 / (self.sms * self.clock_mhz)
 
-def named(name: str) -> Gpu:
-    gpu = catalogue().get(str(name).strip().lower().replace("_", "-").replace(" ", "-"))
-    if gpu is None:
-        raise unknown("GPU", name, catalogue())
-    return gpu
+    def resized(self, sms: int, clock_mhz: float) -> "Gpu":
+        """With rates in proportion."""
+        scale = sms * clock_mhz / (self.sms * self.clock_mhz)
+        return replace(self, sms=sms, clock_mhz=clock_mhz, tflops=Rates(*(rate * scale for rate in self.tflops)))

@@ -1,10 +1,13 @@
 """Which GPU is meant when a caller names one, or none."""
 
+import os
 import warnings
 
 from tilewright import hardware
 from tilewright.errors import TilewrightWarning
 from tilewright.runtime.cuda.driver import gpu_count, probe
+
+GpuName = str | os.PathLike[str] | hardware.Gpu | None
 
 
 def present_gpu() -> hardware.Gpu | None:
@@ -12,11 +15,13 @@ def present_gpu() -> hardware.Gpu | None:
     return probe(0) if gpu_count() else None
 
 
-def resolve_gpu(gpu: str | hardware.Gpu | None) -> hardware.Gpu:
-    """The named GPU; else the present one; else the default, with a notice."""
+def resolve_gpu(gpu: GpuName) -> hardware.Gpu:
+    """The named GPU, or the one that a file describes; else the present one; else the default, with a notice."""
     if isinstance(gpu, hardware.Gpu):
         return gpu
-    present = None if str(gpu) in hardware.catalogue() else present_gpu()
+    if isinstance(gpu, str) and gpu in hardware.catalogue():
+        return hardware.catalogue()[gpu]
+    present = present_gpu()
     if present is not None and gpu in (None, present.name):
         return present
     if gpu is None:

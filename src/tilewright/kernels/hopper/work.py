@@ -87,7 +87,7 @@ def count(problem: Problem, t: Table, gpu: Gpu) -> Work:
         blocks=grid * t["cluster"],
         sms=sms,
         total_steps=total_steps,
-        tensor_cycles=elements * (2 * TILE_K / gpu.flops_per_sm_cycle),
+        tensor_cycles=elements * (2 * TILE_K / gpu.flops_per_sm_cycle(gpu.tflops.fp16)),
         shared_bytes=2 * TILE_K * (wgmma_rows + x_rows + y_rows + 3 * t["gathered_rows"]),
         arriving_bytes=2 * TILE_K * (x_rows + y_rows),
         requests=x.requests + y.requests,

@@ -69,11 +69,12 @@ def probe(index: int) -> hardware.Gpu:
     known = hardware.catalogue().values()
     if match := next((gpu for gpu in known if traits.matches(gpu.traits)), None):
         return match
-    kin = next((gpu for gpu in known if gpu.arch == traits.arch), hardware.named(hardware.DEFAULT_GPU))
+    # The driver reports no rates, so they come from the nearest relative, in proportion to the SMs.
+    kin = min(known, key=lambda gpu: (abs(gpu.capability - int(capability)), abs(gpu.sms - traits.sms)))
     return replace(
-        kin,
+        kin.resized(traits.sms, kin.clock_mhz),
         name=re.sub(r"\W+", "-", product_name(index).lower().removeprefix("nvidia ")),
-        tensor_tflops=kin.tensor_tflops * traits.sms / kin.sms,
+        unconfirmed=("clock_mhz", "tflops"),
         l2_bytes=read("L2_CACHE_SIZE"),
         **traits._asdict(),
     )
