@@ -34,6 +34,10 @@ RACES, ROUNDS, TURN_US = 3, 5, 1500
 RIVALS = {"dense": "heuristic_algorithms", "ragged": "heuristic_algorithms", "cliffs": "padding_by_hand"}
 
 
+def commit() -> str:
+    return subprocess.check_output(["git", "rev-parse", "HEAD"], cwd=FOLDER, text=True).strip()
+
+
 def problems_of(suite: str, seed: str) -> list[tw.Problem]:
     if suite == "random":
         rng = random.Random(seed)
@@ -98,7 +102,7 @@ def main(folder: Path) -> None:
     parser.add_argument("--seed", help="in place of the commit's hash")
     parser.add_argument("--library", default=folder / "tuned.twlib", help="keep the tuning here, and reuse it")
     arguments = parser.parse_args()
-    seed = arguments.seed or subprocess.check_output(["git", "rev-parse", "HEAD"], cwd=FOLDER, text=True).strip()
+    seed = arguments.seed or commit()
     suites = {suite: problems_of(suite, seed) for suite in arguments.suites}
     library = tw.tune(tw.Workload([p for problems in suites.values() for p in problems]), arguments.library)
     entries = {entry.problem: entry for entry in library.entries}

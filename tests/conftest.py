@@ -18,6 +18,7 @@ settings.load_profile("seeded")
 os.environ.setdefault("TILEWRIGHT_CACHE", str(ROOT / "build" / "test-cache"))
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 os.environ["PYTHONPATH"] = os.pathsep.join([str(ROOT / "src"), str(ROOT), os.environ.get("PYTHONPATH", "")])
+os.environ["TILEWRIGHT_CALIBRATION"] = str(ROOT / "build" / "no-calibrations")  # nor do they read the user's
 os.environ.pop("TILEWRIGHT_LIBRARY", None)
 
 

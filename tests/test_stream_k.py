@@ -27,8 +27,9 @@ sizes = st.integers(0, 17).flatmap(lambda power: st.integers(2**power, 2 ** (pow
 @given(sizes, st.integers(1, 300), sizes, st.sampled_from([512, 4096, 32768]), st.sampled_from([1, 1, 2, 3, 8]))
 def test_a_plan_gives_every_piece_some_k_and_a_cluster(cells, clusters, blocks, elements, split):
     blocks = max(blocks, split)
-    plan = stream.Plan(*map(int, stream.plan(cells, clusters, blocks, elements, split)))
-    assert plan.whole_turns * clusters + plan.cells == cells and plan.cells > 0
+    last = cells - stream.whole_turns(cells, clusters, split) * clusters
+    plan = stream.Plan(*map(int, stream.plan(last, clusters, blocks, elements, split)))
+    assert plan.cells > 0
     in_middles = blocks - plan.head - plan.tail
     assert in_middles >= plan.middles * split and (plan.middles or not in_middles)
     assert plan.head >= split and (plan.tail >= split if plan.helpers else not plan.tail)

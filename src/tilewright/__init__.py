@@ -18,16 +18,19 @@ from tilewright.version import __version__
 
 if TYPE_CHECKING:
     from tilewright.library import Library, use
-    from tilewright.model import Estimate, estimate, suggest
+    from tilewright.model import CutlassConfig, Estimate, Hint, TritonConfig, estimate, hints, suggest
     from tilewright.ops.matmul import Plan, matmul, plan
     from tilewright.problem import Problem, Workload
+    from tilewright.tuning.calibrator import calibrate
     from tilewright.tuning.tuner import tune
     from tilewright.workloads import read_workload
 
 __all__ = [
     "CompileError",
+    "CutlassConfig",
     "DeviceError",
     "Estimate",
+    "Hint",
     "InvalidTypeError",
     "InvalidValueError",
     "Library",
@@ -36,11 +39,14 @@ __all__ = [
     "Problem",
     "TilewrightError",
     "TilewrightWarning",
+    "TritonConfig",
     "UnsupportedError",
     "Workload",
     "WorkloadError",
     "__version__",
+    "calibrate",
     "estimate",
+    "hints",
     "matmul",
     "plan",
     "read_workload",
@@ -50,10 +56,13 @@ __all__ = [
 ]
 
 # Searched in this order at a name's first use, so that a program loads only the layers that it needs.
-_HOMES = ("problem", "workloads", "model", "library", "ops.matmul", "tuning.tuner")
+_HOMES = ("problem", "workloads", "model", "library", "ops.matmul", "tuning.tuner", "tuning.calibrator")
+_ADAPTERS = ("triton",)
 
 
 def __getattr__(name: str) -> Any:
+    if name in _ADAPTERS:
+        return importlib.import_module(f"{__name__}.{name}")
     for home in _HOMES if name in __all__ else ():
         if (value := getattr(importlib.import_module(f"{__name__}.{home}"), name, None)) is not None:
             globals()[name] = value

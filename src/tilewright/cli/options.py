@@ -25,7 +25,9 @@ Batch = Annotated[int, Option(help="How many such products.")]
 Epilogue = Annotated[str | None, Option(help="Such as bias+gelu, or c.")]
 BatchInvariant = Annotated[bool, Option("--batch-invariant", help="Only kernels whose bits do not depend on m.")]
 
-GpuName = Annotated[str | None, Option("--gpu", help="Such as h100-sxm or h200. [default: the present GPU]")]
+GpuName = Annotated[
+    str | None, Option("--gpu", help="Such as h200, or a file that describes one. [default: the present GPU]")
+]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 
 

@@ -1,53 +1,135 @@
 """tilewright suggest"""
 
-from typing import Annotated
+import os
+import re
+import warnings
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any, NamedTuple
 
-from typer import Option
+from typer import Argument, Option
 
 from tilewright import model
 from tilewright.cli import options, output
+from tilewright.errors import InvalidValueError, TilewrightWarning, UnsupportedError
+from tilewright.hardware import Gpu
+from tilewright.kernels.cutlass.rules import why_not_specialised
+from tilewright.model import ranking, targets
 from tilewright.problem import Problem
+from tilewright.problem.gemm import whole_number
+from tilewright.runtime.present import resolve_gpu
+from tilewright.workloads import cutlass_list
+
+
+class _Answer(NamedTuple):
+    problem: Problem
+    estimates: list[model.Estimate]
+    refusals: list[str]
+    hints: list[model.Hint]
 
 
 def suggest(
-    m: options.Size,
-    n: options.Size,
-    k: options.Size,
-    dtype: options.Dtype = "bf16",
+    sizes: Annotated[list[str], Argument(metavar="M N K", help="Or workloads, such as CUTLASS's list of problems.")],
+    dtype: options.WorkloadDtype = None,
     out_dtype: options.OutDtype = None,
-    layout: options.Layout = "nt",
-    batch: options.Batch = 1,
+    layout: options.WorkloadLayout = None,
+    batch: Annotated[int | None, Option(help="How many such products. [default: 1]")] = None,
     epilogue: options.Epilogue = None,
+    precision: Annotated[str | None, Option(help="Such as tf32, for fp32 operands.")] = None,
     batch_invariant: options.BatchInvariant = False,
+    tokens: options.Tokens = None,
     gpu: options.GpuName = None,
-    target: Annotated[str, Option(help="Whose kernels to rank.")] = "native",
+    target: Annotated[str | None, Option(help="native, triton or cutlass. [default: native]")] = None,
     top: Annotated[int, Option(help="How many configs to list.")] = 8,
     config: Annotated[list[str] | None, Option(help="Rank only this config. May be repeated.")] = None,
-    explain: Annotated[bool, Option("--explain", help="Show the terms of each time.")] = False,
+    explain: Annotated[bool, Option("--explain", help="Show terms, bounds, the roofline and hints.")] = False,
     as_json: options.Json = False,
 ) -> None:
     """Predict the fastest configs for D[M,N] = A[M,K] @ B[K,N]. Needs no GPU."""
-    problem = Problem(
-        m,
-        n,
-        k,
-        dtype=dtype,
-        out_dtype=out_dtype,
-        layout=layout,
-        batch=batch,
-        epilogue=epilogue,
-        batch_invariant=batch_invariant,
-    )
-    estimates = model.suggest(problem, gpu, target, top, among=config or None)
-    if as_json:
-        output.print_json([vars(e) | {"config": str(e.config), "bound": e.bound} for e in estimates])
+    top, record, among = whole_number("top", top, least=1), resolve_gpu(gpu), [targets.parse(c) for c in config or ()]
+    whose = targets.of_configs(among, None if target is None else targets.named(target))
+
+    def answer(problem: Problem) -> _Answer:
+        if among:
+            estimates, refusals = ranking.judge(problem, record, whose, among)
+            if not estimates:
+                raise InvalidValueError("\n".join(refusals.values()))
+        else:
+            estimates, refusals = model.suggest(problem, record, whose.name, top), {}
+        hints = model.hints(problem, record, whose.name) if explain else []
+        return _Answer(problem, estimates[:top], list(refusals.values()), hints)
+
+    extras = {"out_dtype": out_dtype, "batch": batch, "epilogue": epilogue, "precision": precision}
+    given: dict[str, Any] = {name: value for name, value in extras.items() if value is not None}
+    if typed := all(re.fullmatch(r"[-+]?[\d.,_]+", size) for size in sizes):
+        if len(sizes) != 3 or tokens or not all(re.fullmatch(r"[-+]?\d{1,99}", size) for size in sizes):
+            raise InvalidValueError(
+                f"the sizes are {' '.join(sizes)}, but must be three whole numbers with no --tokens."
+            )
+        given |= {"dtype": dtype or "bf16", "layout": layout or "nt", "batch_invariant": batch_invariant}
+        answers = [answer(Problem(*map(int, sizes), **given))]
+    else:
+        problems = list(options.read(sizes, tokens, dtype, layout, batch_invariant))
+        if whose.name == "cutlass":
+            problems = _as_cutlass_sees_them(problems, sizes, record)
+        answers = [answer(p) for p in _supported([replace(p, **given) for p in problems], whose, record)]
+
+    if not as_json:
+        for index, each in enumerate(answers):
+            print(end="\n" * bool(index))
+            _print(each, explain)
         return
-    first = estimates[0]
-    print(f"{problem} on {first.gpu}, predicted" + ("" if first.calibrated else " from its datasheet"))
+    for refusal in (refusal for each in answers for refusal in each.refusals):
+        output.say(f"notice: {refusal}")
+    listed = [[e.to_dict() | _hints_json(each, explain) for e in each.estimates] for each in answers]
+    named = [{"problem": each.problem.to_dict(), "configs": x} for each, x in zip(answers, listed, strict=True)]
+    output.print_json(listed[0] if typed else named)
+
+
+def _as_cutlass_sees_them(problems: list[Problem], sources: list[str], gpu: Gpu) -> list[Problem]:
+    """A column-major D is read as its transpose. CUTLASS 2 computes that too, but CUTLASS 3 tiles the list's own m."""
+    written: dict[Problem, Problem] = {}
+    for source in filter(os.path.isfile, sources):
+        written |= cutlass_list.originals(Path(source))
+    originals = [written.get(replace(p, batch_invariant=False), p) for p in problems]
+    return [
+        p if why_not_specialised(own, gpu) else replace(own, batch_invariant=p.batch_invariant)
+        for p, own in zip(problems, originals, strict=True)
+    ]
+
+
+def _supported(problems: list[Problem], target: targets.Target, gpu: Gpu) -> list[Problem]:
+    """The others get a notice each, unless there are no others."""
+    errors = {}
+    for problem in problems:
+        try:
+            target.require_supported(problem, gpu)
+        except UnsupportedError as error:
+            errors[problem] = error
+    if errors.keys() == set(problems):
+        raise errors[problems[0]]
+    for problem, reason in errors.items():
+        warnings.warn(f"skipping {problem}: {reason}", TilewrightWarning, stacklevel=2)
+    return [problem for problem in problems if problem not in errors]
+
+
+def _hints_json(answer: _Answer, explain: bool) -> dict[str, Any]:
+    return {"hints": [h._asdict() | {"problem": h.problem.to_dict()} for h in answer.hints]} if explain else {}
+
+
+def _print(answer: _Answer, explain: bool) -> None:
+    problem, estimates, refusals, hints = answer
+    print(f"{problem} on {estimates[0].gpu}, predicted for {estimates[0].target}: {estimates[0].basis}")
     rows = [
         [e.config, output.microseconds(e.time_us), f"{problem.flops / e.time_us / 1e6:.1f}", e.bound] for e in estimates
     ]
     output.print_table(["config", ">us", ">TFLOP/s", "bound by"], rows)
     output.print_layouts([problem])
-    for estimate in estimates if explain else ():
-        print(f"\n{estimate.config}\n{estimate.explain()}")
+    for refusal in refusals:
+        print(refusal)
+    if explain:
+        for estimate in estimates:
+            print(f"\n{estimate.config}\n{estimate.explain()}")
+        print("\nHints, which count no cost for changing the data:" if hints else "\nNo hints: no small change pays.")
+        for hint in hints:
+            print(f"  {hint}")

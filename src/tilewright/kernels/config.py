@@ -47,8 +47,22 @@ class Config(abc.ABC):
 
     @property
     def compiled(self) -> Self:
-        """This config, less the launch arguments that the model does not price."""
+        """This config, less the launch arguments that the model and the tuner set last."""
         return dataclasses.replace(self, overlap="none")
+
+    def launched(self, **arguments: Any) -> Self:
+        """With other launch arguments. It does what dataclasses.replace does, but fast enough for a query."""
+        config = object.__new__(type(self))
+        object.__setattr__(config, "__dict__", self.__dict__ | arguments)
+        return config
+
+    @property
+    def dependent(self) -> bool:
+        return self.overlap != "none"
+
+    @property
+    def early(self) -> bool:
+        return self.overlap == "early"
 
     @property
     @abc.abstractmethod
@@ -72,7 +86,7 @@ class Config(abc.ABC):
         """Each word, and whether it is present."""
 
     def _launch_words(self) -> dict[str, bool]:
-        return {self.overlap: self.overlap != "none"}
+        return {self.overlap: self.dependent}
 
 
 def _joined(words: Mapping[str, bool]) -> str:

@@ -36,7 +36,7 @@ def lower(product: Product, config: Config, overwritten: Collection[str] = ()) -
     copied to scratch memory first."""
     if not product.d.size:
         return Recipe(config, (), 0)
-    family, dependent = FAMILIES[type(config)], config.overlap != "none"
+    family, dependent = FAMILIES[type(config)], config.dependent
     steps: list[Launch] = []
     scratch_bytes = 0
     turned = {"a": product.layout[0] == "t", "b": product.layout[1] == "t"}

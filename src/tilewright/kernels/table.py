@@ -1,21 +1,20 @@
-"""Configs of one family as columns of numbers, so that their work is counted all at once."""
+"""Configs as columns of numbers, so that their work is counted all at once."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from tilewright.kernels.config import Config
-
-Column = NDArray[Any]
+# A number for each config. It is an array, or a plain number where all are equal, or a symbol while it is traced.
+Column = Any
 
 
 class Table:
-    """Each field and property of the configs is a column."""
+    """Each field and property of the configs, which are all of one family, is a column."""
 
-    def __init__(self, configs: Sequence[Config]) -> None:
+    def __init__(self, configs: Sequence[Any], family: Hashable = None) -> None:
         self.configs = configs
+        self.family: Any = family or type(configs[0])
         self._columns: dict[str, Column] = {}
 
     def __getitem__(self, name: str) -> Column:

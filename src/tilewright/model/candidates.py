@@ -1,8 +1,7 @@
-"""The configs that the model ranks for a problem: a Table for each family that serves it."""
+"""The native configs that the model ranks for a problem: a Table for each family that serves it."""
 
 import functools
 import json
-from collections.abc import Iterable
 from importlib import resources
 
 from tilewright.hardware import Gpu
@@ -22,17 +21,11 @@ def tables(problem: Problem, gpu: Gpu, core: bool = False) -> list[Table]:
     invariant = problem.batch_invariant
     if problem.dtype not in hopper_rules.OPERAND_TYPES:
         return [_simt(gpu, simt_rules.invariant_ways(problem.k) if invariant else None)]
-    unaligned = "".join(name for name, x in zip("AB", problem.operands, strict=False) if x.alignment < FULL_ALIGNMENT)
+    a, b, _ = problem.alignment or problem.contiguous_alignment
+    unaligned = "A" * (a < FULL_ALIGNMENT) + "B" * (b < FULL_ALIGNMENT)
     split = hopper_rules.invariant_split(problem.n, problem.k) if invariant else None
     hopper = _hopper(gpu, problem.layout, unaligned, split, core)
     return [hopper] if invariant else [hopper, _simt(gpu, None)]
-
-
-def by_family(configs: Iterable[Config]) -> list[Table]:
-    families: dict[type[Config], list[Config]] = {}
-    for config in configs:
-        families.setdefault(type(config), []).append(config)
-    return [Table(members) for members in families.values()]
 
 
 @functools.cache

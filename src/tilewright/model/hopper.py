@@ -1,101 +1,275 @@
 """Prices the work of the Hopper family."""
 
-from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from tilewright.hardware import Gpu
+from tilewright.kernels.hopper import work
 from tilewright.kernels.hopper.config import HopperConfig
-from tilewright.kernels.hopper.work import Work
+from tilewright.kernels.hopper.work import Loads, Work
+from tilewright.kernels.shape import LINE, Shape
 from tilewright.kernels.table import Column, Table
-from tilewright.model.constants import Constants
-from tilewright.model.terms import Times, norm
-from tilewright.problem.arithmetic import round_up
+from tilewright.model.terms import Times, in_waves, loosely_slowest, slowest
 
 _CROWDING_US = 8  # a shorter kernel gains more by a dependent launch than crowding can cost it
-_FULL_ENOUGH = 0.8  # of the SMs
-_SHORT_US = 30  # a longer kernel gains nothing by prefetching while the previous one ends
+_FULL_ENOUGH = 0.76  # of the SMs
+_SHORT_STEPS, _SHORTEST_STEPS = 7, 5
+_LEAST_STEP_CYCLES = 200
 
 
-def price(t: Table, w: Work, gpu: Gpu, c: Constants) -> Times:
-    cycle = 1 / gpu.clock_mhz
-    limits = _limits(t, w, gpu, c)
-    mainloop = norm(list(limits.values()), c.sharpness).sum(axis=0)
-    rounds = w.rounds.sum(axis=0)
+class Constants(NamedTuple):
+    """The defaults are first guesses, from which a fit starts. Cycles are an SM's, at the tensor cores' clock."""
 
-    finish = _finishing_cycles(t, w, c) * cycle
-    covered = (t["pingpong"] > 0) | (w.resident[0] > 1)  # another team's mainloop runs meanwhile
-    exposed = np.where(covered, np.maximum(finish * c.exposed_epilogue, finish - mainloop / rounds), finish)
-    elements = t["tile_rows"] * t["tile_cols"]
-    reduction = (t["split_k"] > 1) * rounds * (c.reduction_cycles + elements * c.reduction_cycles_per_element)
-    handover = w.partners * (c.partner_cycles + elements * c.handover_cycles_per_element)
-    handover += (w.partners > 0) * c.handover_cycles + w.handed_bytes / c.handover_bytes_per_cycle
-    repack = w.repacks * c.repack_launch_us + w.repacked_bytes / (gpu.dram_gbs * 1e3 * c.repack_efficiency)
-    launch = c.launch_us + (t["cluster"] - 1) * c.cluster_launch_us + t["consumers"] * c.warpgroup_launch_us
-    launch += (t["stream"] > 0) * c.stream_launch_us + (t["gathered_rows"] > 0) * c.gather_launch_us
-    room = t["blocks_per_sm"] > w.resident[1]  # for the next kernel to set up beside this one
-    terms = {
-        "repack": repack,
-        "launch": launch + ~room * c.crowded_launch_us + w.sms / gpu.sms * c.grid_launch_us,
-        "mainloop": mainloop,
-        "reduction": (reduction + handover) * cycle,
-        "epilogue": finish + (rounds - 1) * exposed,
-    }
-    return Times(terms, {name: limit.sum(axis=0) for name, limit in limits.items()})
+    launch_us: float = 1.4  # from one kernel's end to the next one's first data
+    serial_launch_us: float = 0.7  # more without dependent launch
+    crowded_launch_us: float = 0.2  # more when the next kernel has no room to set up beside this one
+    cluster_launch_us: float = 0.015  # more for each block of a cluster
+    shared_cluster_launch_us: float = 0.015  # and again, where large clusters share their SMs
+    stream_launch_us: float = 0.1  # more for stream-K's scheduler
+    gather_launch_us: float = 0.7  # more to shift the first stage
+    cold_start_us: float = 0.12  # more with no prefetch
+    prefetched_us: float = 0.25  # less when all of K is prefetched, if the GPU has time to spare for that
+    first_bytes_per_cycle: float = 50  # into one SM, of the first stage
+    hot_line_cycles: float = 6  # for each request that queues for one line at the start
+    ramp_steps: float = 4  # of L2's time, lost before blocks fall into step and their requests merge
+    ramp_length: float = 17  # steps, of a kernel that loses half of that
+
+    tensor_efficiency: float = 1.03  # over 1 where the clock boosts past its rating
+    lockstep_loss: float = 0.05  # where one team has the tensor cores to itself, and leaves gaps
+    throttling: float = 0.35  # how much longer cycles get under a sustained full load
+    burst_us: float = 30  # a kernel much shorter than this is not throttled
+    shared_bytes_per_cycle: float = 250
+    step_cycles: float = 190  # the least that a step takes, however small
+    gather_cycles: float = 300  # of a step, for the loader's warps
+    gather_cycles_per_row: float = 8.5
+    pairing_gain: float = 0.4  # how much faster two blocks on an SM issue steps than one
+    doubling_loss: float = 0.05  # where a late start puts two blocks on some SMs while others have none
+    sm_bytes_per_cycle: float = 110  # from L2 into one SM
+    latency_cycles: float = 600  # of a load, which the stages in flight must cover
+    multicast_latency_cycles: float = 250
+    held_stages: float = 2  # that are not in flight, since the consumers are reading them
+    gpc_request_cycles: float = 0.3  # of a step for each request of an SM, when all of a GPC's SMs are at work
+    straddle_requests: float = 5  # more there for a row that lies across two cache lines,
+    off_sector_requests: float = 7  # and for one that starts inside a sector
+    crowding: float = 0.6  # how far a dependent launch fills some GPCs before it uses others
+    l2_request_cycles: float = 2.8  # of each SM's share of L2
+    l2_straddle_requests: float = 0.2
+    l2_cluster_loss: float = 0.07  # for each block of a cluster, since they all ask at once
+    # L2 answers simultaneous requests for one line together. These say how often, when every SM wants the same tile:
+    merging_x: float = 10  # the operand along the tile's rows, with no clusters,
+    merging_y: float = 2.5  # the other one,
+    merging_clustered: float = 1.8  # one that a cluster does not share,
+    merging_multicast: float = 0.35  # and one that it does
+    dram_efficiency: float = 0.95
+    idle_dram_loss: float = 0.07  # with no SM at work, and in proportion with some
+    stream_dram_loss: float = 0.04  # stream-K reads from many places along each row
+    deferred_writes: float = 0.25  # the share of a small output that L2 writes back while DRAM is idle
+
+    tile_cycles: float = 160  # to finish one tile and start the next
+    staged_cycles: float = 0.03  # for each element that is stored through TMA
+    transposed_cycles: float = 0.015  # more when it is transposed on the way
+    box_cycles: float = 16  # for each box of such a store
+    shifted_cycles: float = 0.05  # for each element that is staged, and shifted into unaligned rows
+    shifted_rolled_cycles: float = 0.13  # more where the tile leaves no registers to unroll that
+    shifted_row_cycles: float = 6  # for the ends of each such row
+    direct_cycles: float = 0.18  # for each element that is stored from registers
+    direct_transposed_cycles: float = 0.13  # more when the tile is swapped
+    direct_unpaired_cycles: float = 0.45  # more when D's rows are not even on 4 bytes
+    bias_cycles: float = 0.015  # for each element
+    activation_cycles: float = 0.17
+    addend_cycles: float = 0.35
+    lone_epilogue: float = 1.3  # how much slower one warpgroup finishes an element than several do
+    write_bytes_per_cycle: float = 42  # into each SM's share of L2
+    write_row_elements: float = 17  # as good as more, for each row of a box
+    write_off_sector_elements: float = 20  # and again, where rows end inside a sector
+    exposed_epilogue: float = 0.7  # the share of an epilogue that another team's mainloop fails to hide
+    reduction_cycles_per_element: float = 0.28
+    handover_cycles: float = 1200  # for a finisher to see its partners' flags
+    partner_cycles: float = 55  # for each partner
+    handover_cycles_per_element: float = 0.025  # of each partner's sums
+    handover_bytes_per_cycle: float = 15  # through each SM's share of L2
+    repack_launch_us: float = 1.4
+    repack_traffic: float = 1.7  # bytes through DRAM for each one copied. Part of a copy never leaves L2
 
 
-def settle(config: HopperConfig, w: Work, times: Times, index: int, gpu: Gpu) -> HopperConfig:
-    """With the launch's arguments that are best on average. The tuner tries others.
-
-    A dependent launch puts blocks wherever there is room at that moment, and not evenly. So a grid that leaves much
-    room may be crowded into part of the GPU. And started late, blocks that fit two to an SM double up on the SMs that
-    emptied first, whereas started early they find room for one on each.
-    """
-    mainloop_us, blocks = times.terms["mainloop"][index], int(w.blocks[index])
-    if mainloop_us > _CROWDING_US and blocks < _FULL_ENOUGH * round_up(blocks, gpu.sms):
-        return replace(config, overlap="none", prefetch=0)
-    doubles_up = mainloop_us > _CROWDING_US and config.blocks_per_sm > 1 and blocks <= gpu.sms
-    return replace(config, overlap="early" if doubles_up else "late", prefetch=2 if mainloop_us < _SHORT_US else 0)
+# What is physically possible. The tensor cores beat their rating only by the ratio of the boost clock to the rated one.
+BOUNDS = {
+    "tensor_efficiency": (0.3, 1.08),
+    "held_stages": (0.5, 2.5),
+    "prefetched_us": (0.001, 0.5),
+    **dict.fromkeys(("dram_efficiency", "exposed_epilogue", "crowding", "pairing_gain"), (0.01, 1)),
+    "deferred_writes": (0.001, 0.5),
+}
 
 
-def _limits(t: Table, w: Work, gpu: Gpu, c: Constants) -> dict[str, Column]:
-    """For the full waves and for the last one. Some resources are an SM's own, and the others the whole GPU's."""
-    cycle = 1 / gpu.clock_mhz
-    path = w.rounds * w.steps * cycle  # microseconds for each cycle that a step takes on the busiest SM
-    multicast = t["cluster"] > t["split_k"]
-    dram_us = w.dram_bytes / (gpu.dram_gbs * 1e3)
-    tensor_us = w.total_steps * w.tensor_cycles * cycle / gpu.sms
-    # The clock falls as the tensor cores get busier for longer.
-    load = w.total_steps / (gpu.sms * (w.rounds * w.steps).sum(axis=0))
-    slowdown = 1 + c.throttling * load * tensor_us / (tensor_us + c.burst_us)
-    latency = c.latency_cycles + multicast * c.multicast_latency_cycles
-    l2_requests = w.total_requests + w.total_straddles * c.straddle_requests
-    gathering = (t["gathered_rows"] > 0) * c.gather_cycles + t["gathered_rows"] * c.gather_cycles_per_row
-    return {
-        "tensor cores": path * w.tensor_cycles * slowdown / c.tensor_efficiency,
-        "issue": path * (c.step_cycles + multicast * c.multicast_step_cycles) / w.resident**c.overlap_exponent,
-        "shared memory": path * w.shared_bytes * slowdown / c.shared_bytes_per_cycle,
-        "SM's link": path * (w.arriving_bytes / c.sm_bytes_per_cycle + w.requests * c.request_cycles),
-        "gathering": path * gathering / w.resident**c.overlap_exponent,
-        "latency": path * latency / ((t["stages"] - 1) * w.resident),
-        "L2": w.share * cycle * 132 / gpu.sms * l2_requests / c.l2_requests_per_cycle,
-        "hot lines": w.rounds * np.ceil(w.steps / t["stages"]) * w.line_requests * c.hot_line_cycles * cycle,
-        "DRAM": w.share * dram_us / c.dram_efficiency,
-    }
+class Start(NamedTuple):
+    """A config's arguments about dependent launch."""
+
+    serial: Column
+    early: Column
+    prefetch: Column
 
 
-def _finishing_cycles(t: Table, w: Work, c: Constants) -> Column:
-    """From a tile's last wgmma to the next tile's first."""
-    elements = t["tile_rows"] * t["tile_cols"] / t["split_k"]
-    boxes = t["tile_rows"] / 64 * t["tile_cols"] / t["col_unit"]
-    staged = elements * (c.staged_cycles + t["swap"] * c.transposed_cycles) + boxes * c.box_cycles
-    rolled = t["accumulators"] > 128
-    shifted = (
-        w.tile_outputs * (c.shifted_cycles + rolled * c.shifted_rolled_cycles) + t["tile_rows"] * c.shifted_row_cycles
+def price(s: Shape, t: Table, gpu: Gpu, c: Constants, choose: bool) -> Times:
+    """If it is to `choose`, the configs' own starts are ignored."""
+    w, cycle = work.count(s, t, gpu), 1 / gpu.clock_mhz
+    start = _start(t, w, gpu) if choose else Start(1 - t["dependent"], t["early"], t["prefetch"])
+    idle, each_round = 1 - w.sms * (1 / gpu.sms), 1 / w.rounds
+    crowded = (1 - start.serial) * _needs_both_halves(w)
+    doubled = crowded * (1 - start.early) * (t["blocks_per_sm"] - w.resident)
+
+    step, limits = _step_us(t, w, gpu, c, crowded, doubled, idle)
+    l2, dram = _l2_us(t, w, gpu, c), _dram_us(s, w, gpu, c, idle)
+    mainloop = in_waves(step, w.full_steps, w.last_steps, slowest(l2, dram), w.last_share)
+
+    alone = _finishing_cycles(s, t, w, c) * cycle
+    finish = loosely_slowest(alone, _writing_us(s, t, gpu, c) * each_round)
+    covered = np.maximum(t["pingpong"], w.resident - 1)  # another team's mainloop runs meanwhile
+    hidden = covered * np.minimum(finish - alone * c.exposed_epilogue, mainloop * each_round)
+
+    large = t["cluster"] * (t["cluster"] > 2)
+    launch = (
+        c.launch_us
+        + t["cluster"] * c.cluster_launch_us
+        + (t["stream"] > 0) * c.stream_launch_us
+        + (t["gathered_rows"] > 0) * c.gather_launch_us
+        + (w.resident - 1) * (large * c.shared_cluster_launch_us)
+        + start.serial * c.serial_launch_us
+        + (w.resident - (t["blocks_per_sm"] - 1)) * crowded * c.crowded_launch_us
     )
-    each = c.direct_cycles + np.where(t["swap"], c.direct_transposed_cycles, ~w.paired * c.direct_unpaired_cycles)
-    direct = c.direct_tile_cycles + w.tile_outputs / t["split_k"] * each
-    store = np.where(w.staged, staged, np.where(w.shifted, shifted, direct))
-    terms = (w.biased * c.bias_cycles + w.activated * c.activation_cycles + w.added * c.addend_cycles) / t["split_k"]
+    queue = np.maximum(*(x.readers * x.packing for x in (w.a, w.b)))
+    prologue = (
+        (w.a.rows + w.b.rows) * (LINE / c.first_bytes_per_cycle * cycle)
+        + queue * (c.hot_line_cycles * cycle)
+        + l2 * c.ramp_steps / (w.length + c.ramp_length)
+    )
+    cold = np.maximum(1 - start.prefetch, 0) * c.cold_start_us
+    elements = t["tile_elements"]
+    terms = {
+        "repack": _repack_us(w, gpu, c),
+        "launch": launch + cold - (start.prefetch >= w.length) * idle * c.prefetched_us,
+        "prologue": prologue,
+        "mainloop": mainloop,
+        "reduction": w.rounds * ((t["split_k"] > 1) * elements * c.reduction_cycles_per_element * cycle)
+        + w.partners * ((c.partner_cycles + elements * c.handover_cycles_per_element) * cycle)
+        + np.minimum(w.partners, 1) * (c.handover_cycles * cycle)
+        + w.handed_bytes * (cycle / (c.handover_bytes_per_cycle * gpu.sms)),
+        "epilogue": w.rounds * finish - (w.rounds - 1) * hidden,
+    }
+    return Times(terms, {name: us * w.length for name, us in limits.items()} | {"L2": l2, "DRAM": dram}, start)
+
+
+def settle(config: HopperConfig, serial: float, early: float, prefetch: float) -> HopperConfig:
+    return config.launched(overlap="none" if serial else "early" if early else "late", prefetch=int(prefetch))
+
+
+def _repack_us(w: Work, gpu: Gpu, c: Constants) -> Column:
+    traffic = (w.a.copied_bytes + w.b.copied_bytes) * (c.repack_traffic / (gpu.dram_gbs * 1e3))
+    return (w.a.copies + w.b.copies) * c.repack_launch_us + traffic
+
+
+def _gathering_cycles(t: Table, c: Constants) -> Column:
+    return (t["gathered_rows"] > 0) * c.gather_cycles + t["gathered_rows"] * c.gather_cycles_per_row
+
+
+def _needs_both_halves(w: Work) -> Column:
+    """Whether the next kernel would have to share some SMs with this one, or wait for them."""
+    return w.clusters > w.places / 2
+
+
+def _start(t: Table, w: Work, gpu: Gpu) -> Start:
+    """The arguments that are best on average. The tuner tries others.
+
+    A dependent launch puts blocks wherever there is room at that moment, and not evenly. So a grid that leaves some
+    room may be crowded into part of the GPU. And started late, blocks that fit two to an SM double up on the SMs that
+    emptied first, whereas started early they find room for one on each. A very short kernel that finds room beside
+    the previous one has time to prefetch all of its K.
+    """
+    pairs, places, wide = t["blocks_per_sm"] - 1, w.places, _needs_both_halves(w)
+    step_us = np.maximum(w.tensor_cycles, _LEAST_STEP_CYCLES) / gpu.clock_mhz
+    long = np.maximum(w.length * step_us, w.read_bytes * (1e-3 / gpu.dram_gbs)) > _CROWDING_US * (1 + pairs / 2)
+    awkward = long * wide * (w.clusters <= places * np.where(pairs, 1, _FULL_ENOUGH))
+    short = (w.length <= _SHORT_STEPS) * (w.clusters <= places * t["blocks_per_sm"] / 2)
+    serial = awkward * (1 - pairs)
+    early = awkward - serial + short * wide * (w.length <= _SHORTEST_STEPS)
+    return Start(serial, early, np.maximum(2, short * w.length) * (1 - awkward))
+
+
+def _step_us(
+    t: Table, w: Work, gpu: Gpu, c: Constants, crowded: Column, doubled: Column, idle: Column
+) -> tuple[Column, dict[str, Column]]:
+    """A step's time on the busiest SM, and what each resource of that SM or its GPC would allow."""
+    cycle = 1 / gpu.clock_mhz
+    # The clock falls as the tensor cores get busier for longer.
+    busy_us = w.total_steps * (w.tensor_cycles * cycle / gpu.sms)
+    heat = w.total_steps * busy_us / (w.length * (busy_us + c.burst_us))
+    slowdown = 1 + heat * (c.throttling / gpu.sms) + doubled * c.doubling_loss
+    tensor = w.tensor_cycles * (1 + (1 - t["pingpong"]) * c.lockstep_loss) / c.tensor_efficiency * cycle
+    lines = t["tile_rows"] / 64 * (64 + t["tile_cols"]) + t["tile_rows"] + t["tile_cols"] + 3 * t["gathered_rows"]
+    shared = lines * (LINE / c.shared_bytes_per_cycle * cycle)
+
+    pairing = 1 - (w.resident - 1) * (c.pairing_gain / (1 + c.pairing_gain))
+    issue = c.step_cycles * cycle
+    gathering = _gathering_cycles(t, c) * cycle
+    link = (w.a.rows + w.b.rows) * (LINE / c.sm_bytes_per_cycle * cycle)
+    wait = (c.latency_cycles + (t["cluster"] > t["split_k"]) * c.multicast_latency_cycles) * cycle + link
+    latency = wait * (1.5 - w.resident * 0.5) * (1 / np.maximum(t["stages"] - c.held_stages, 0.5))  # halved for two
+    costly = (
+        x.requests * (1 + x.straddles * c.straddle_requests + x.off_sector * c.off_sector_requests) for x in (w.a, w.b)
+    )
+    gpc = sum(costly) * (1 - idle * (1 - crowded * c.crowding)) * (c.gpc_request_cycles * cycle)
+
+    step = slowest(slowest(tensor, shared) * slowdown, slowest(issue, gathering) * pairing, link, latency, gpc)
+    return step, {
+        "tensor cores": tensor * slowdown,
+        "shared memory": shared * slowdown,
+        "issue": issue * pairing,
+        "gathering": gathering * pairing,
+        "SM's link": link,
+        "latency": latency,
+        "GPC's link": gpc,
+    }
+
+
+def _l2_us(t: Table, w: Work, gpu: Gpu, c: Constants) -> Column:
+    def requests(x: Loads) -> Column:
+        clustered = np.where(x.multicast, c.merging_multicast, c.merging_clustered)
+        merging = np.where(t["cluster"] > 1, clustered, np.where(x.is_x, c.merging_x, c.merging_y))
+        unmerged = w.sms / (w.sms + (x.readers - 1) * (merging * t["cluster"]))
+        return x.requests * (1 + x.straddles * c.l2_straddle_requests) * unmerged
+
+    each = c.l2_request_cycles * (1 + t["cluster"] * c.l2_cluster_loss) / (gpu.sms * gpu.clock_mhz)
+    return (requests(w.a) + requests(w.b)) * w.total_steps * each
+
+
+def _dram_us(s: Shape, w: Work, gpu: Gpu, c: Constants, idle: Column) -> Column:
+    written = s.output_bytes - np.minimum(s.output_bytes, gpu.l2_bytes) * c.deferred_writes
+    loss = 1 + idle * c.idle_dram_loss + np.minimum(w.partners, 1) * c.stream_dram_loss
+    return (w.read_bytes + written) * loss * (1e-3 / (gpu.dram_gbs * c.dram_efficiency))
+
+
+def _writing_us(s: Shape, t: Table, gpu: Gpu, c: Constants) -> Column:
+    """For L2 to take all of the output, which comes in rows as wide as a box."""
+    width = np.where(t["swap"], 64, t["box_cols"])
+    each = 1 / (c.write_bytes_per_cycle * gpu.sms * gpu.clock_mhz * width)
+    return s.output_bytes * (
+        (width + c.write_row_elements) * each + s.d_off_sector * (c.write_off_sector_elements * each)
+    )
+
+
+def _finishing_cycles(s: Shape, t: Table, w: Work, c: Constants) -> Column:
+    """From a tile's last wgmma to the next tile's first. The kinds of store are those of kernels/hopper/launch.py."""
+    stages = (1 - t["direct"]) * (s.out_itemsize == 2)
+    staged, shifted = stages * s.d_aligned, stages * (1 - s.d_aligned) * (1 - t["swap"])
+    direct = 1 - staged - shifted
+    elements = t["tile_elements"] / t["split_k"]
+    each = staged * (c.staged_cycles + t["swap"] * c.transposed_cycles + c.box_cycles / (64 * t["box_cols"]))
+    each += s.bias * c.bias_cycles + s.activation * c.activation_cycles + s.c * c.addend_cycles
+    # These two stores skip what lies outside D.
+    awkward = np.where(t["swap"], c.direct_transposed_cycles, (1 - s.d_paired) * c.direct_unpaired_cycles)
+    each_inside = direct * (c.direct_cycles + awkward) / t["split_k"]
+    each_inside += shifted * (c.shifted_cycles + (t["accumulators"] > 128) * c.shifted_rolled_cycles)
     lone = np.where(t["consumers"] - t["pingpong"] == 1, c.lone_epilogue, 1)
-    return np.asarray(c.tile_cycles + (store + terms) * lone)
+    whole = c.tile_cycles + (elements * each + shifted * t["tile_rows"] * c.shifted_row_cycles) * lone
+    return whole + w.a.rows * w.b.rows * (each_inside * lone)

@@ -1,32 +1,42 @@
-"""Each family's way from a problem to times: count its work, price it, and settle the launch's arguments."""
+"""Each family's way from a problem to times."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any, NamedTuple
 
 from tilewright.hardware import Gpu
-from tilewright.kernels import Config
-from tilewright.kernels.hopper import work as hopper_work
 from tilewright.kernels.hopper.config import HopperConfig
-from tilewright.kernels.simt import work as simt_work
+from tilewright.kernels.shape import Shape
 from tilewright.kernels.simt.config import SimtConfig
 from tilewright.kernels.table import Table
-from tilewright.model import hopper, simt
-from tilewright.model.constants import Constants
+from tilewright.kernels.triton.config import TritonConfig
+from tilewright.model import cutlass, hopper, simt, triton
 from tilewright.model.terms import Times
-from tilewright.problem import Problem
 
 
 class Pricing(NamedTuple):
-    count_work: Callable[[Problem, Table, Gpu], Any]
-    price: Callable[[Table, Any, Gpu, Constants], Times]
-    settle: Callable[[Any, Any, Times, int, Gpu], Config]  # given a config's place in the priced table
+    """The functions take the family's Constants. `price` must be traceable, as tracing.py and jit.py describe."""
+
+    target: str  # whose calibration file has those constants,
+    name: str  # and under what name
+    constants: Any  # their NamedTuple
+    bounds: Mapping[str, tuple[float, float]]
+    price: Callable[[Shape, Table, Gpu, Any, bool], Times]
+    settle: Callable[..., Any] = lambda config: config  # given a config, and its entries in Times.choices
+
+    def range_of(self, constant: str) -> tuple[float, float]:
+        return self.bounds.get(constant, (1e-6, 1e6))
 
 
-_PRICINGS: dict[type[Config], Pricing] = {
-    HopperConfig: Pricing(hopper_work.count, hopper.price, hopper.settle),
-    SimtConfig: Pricing(simt_work.count, simt.price, simt.settle),
+_HOPPER = Pricing("native", "hopper", hopper.Constants, hopper.BOUNDS, hopper.price, hopper.settle)
+_SIMT = Pricing("native", "simt", simt.Constants, simt.BOUNDS, simt.price, simt.settle)
+_TRITON = Pricing("triton", "triton", triton.Constants, triton.BOUNDS, triton.price)
+
+CALIBRATED = {"native": (_HOPPER, _SIMT), "triton": (_TRITON,)}
+# By a Table's family.
+PRICINGS: dict[Hashable, Pricing] = {
+    HopperConfig: _HOPPER,
+    SimtConfig: _SIMT,
+    TritonConfig: _TRITON,
+    cutlass.SPECIALISED: _HOPPER._replace(price=cutlass.price_specialised, settle=cutlass.settle),
+    cutlass.MULTISTAGE: _TRITON._replace(price=cutlass.price_multistage, settle=cutlass.settle),
 }
-
-
-def pricing_of(table: Table) -> Pricing:
-    return _PRICINGS[type(table.configs[0])]

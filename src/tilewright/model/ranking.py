@@ -1,83 +1,97 @@
 """tw.suggest and tw.estimate, and the choice for calls that no library covers."""
 
-from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass
+import warnings
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from tilewright.errors import InvalidTypeError, InvalidValueError, UnsupportedError
+from tilewright.errors import InvalidTypeError, InvalidValueError, TilewrightWarning
 from tilewright.hardware import Gpu
-from tilewright.kernels import Config, require_legal, require_supported
-from tilewright.kernels.table import Table
-from tilewright.model import candidates, constants
-from tilewright.model.pricing import pricing_of
+from tilewright.kernels import Config
+from tilewright.kernels.shape import Shape
+from tilewright.kernels.triton import meta
+from tilewright.model import candidates, search, targets
+from tilewright.model.answer import Estimate
+from tilewright.model.calibration import constants_for
+from tilewright.model.search import Query
+from tilewright.model.targets import NATIVE, Target
 from tilewright.problem import Problem
 from tilewright.problem.gemm import whole_number
 from tilewright.problem.product import canonical
-from tilewright.runtime.present import resolve_gpu
+from tilewright.runtime.present import GpuName, resolve_gpu
 
+MAX_BYTES = 8 << 40  # of a problem's matrices together: dozens of times the largest GPU's memory
 # A plan keeps its config for any m, and a large m is far slower on CUDA cores. So a near tie goes to tensor cores.
 _CLEAR_WIN = 1.25
 _POOL = 12  # times as many configs as a shortlist needs
 _HANDICAPS = np.array([0.005, 0.01, 0.02])  # of log time, for each level of a lineage that two configs share
 
 
-@dataclass(frozen=True)
-class Estimate:
-    """A config and its predicted time. `terms` add up to `time_us`; `limits` are what each resource alone allows."""
-
-    config: Config
-    time_us: float
-    terms: dict[str, float]
-    limits: dict[str, float]
-    gpu: str
-    calibrated: bool  # false where the constants of another GPU are scaled by datasheet figures
-
-    @property
-    def bound(self) -> str:
-        """The resource that limits the mainloop."""
-        return max(self.limits, key=self.limits.__getitem__)
-
-    def explain(self) -> str:
-        basis = "calibrated" if self.calibrated else "not calibrated"
-        terms = " + ".join(f"{name} {us:.2f}" for name, us in self.terms.items() if us)
-        limits = ", ".join(f"{name} {us:.2f}" for name, us in sorted(self.limits.items(), key=lambda item: -item[1]))
-        return f"{self.time_us:.2f} us on {self.gpu} ({basis}) = {terms}\nmainloop, by each resource alone: {limits}"
-
-
 def suggest(
     problem: Problem,
-    gpu: str | Gpu | None = None,
-    target: str = "native",
+    gpu: GpuName = None,
+    target: str | None = None,
     top: int = 8,
-    among: Iterable[Config | str] | None = None,
+    among: Iterable[Any] | None = None,
+    names: Mapping[str, str] | None = None,
 ) -> list[Estimate]:
-    """The `top` configs for a problem, best first, without running any. `among` ranks the caller's own instead.
+    """The `top` configs for a problem, best first, without running any.
+
+    `gpu` is a name, or the path of a file that describes one. `target` is "native", "triton" or "cutlass": by default
+    that of `among`, or else "native". `among` ranks the caller's own configs instead, and leaves out any that cannot
+    run, with a warning. It also takes `triton.Config` objects, whose unusual keys `names` maps to TritonConfig's.
 
     >>> best = suggest(Problem(16, 4096, 4096), gpu="h100-sxm", top=1)[0]
     >>> best.bound
     'DRAM'
     """
-    if target != "native":
-        raise UnsupportedError(f"target is {target!r}, but only 'native', Tilewright's own kernels, can be ranked.")
-    top = whole_number("top", top, least=1)
-    problem, record = _checked(problem, gpu)
-    if among is None:
-        return _ranked(problem, record, candidates.tables(problem, record), top, settle=True)
-    if isinstance(among, str | Config) or not isinstance(among, Iterable):
-        raise InvalidTypeError(f"among is {among!r}, but must be a list of configs.")
-    configs = [require_legal(Config.parse(config), problem, record) for config in among]
-    return _ranked(problem, record, candidates.by_family(configs), top, settle=False)
+    top, asked = whole_number("top", top, least=1), None if target is None else targets.named(target)
+    if among is not None:
+        estimates, refusals = judge(problem, gpu, asked, among, names)
+        if refusals:
+            first = next(iter(refusals.values()))
+            if not estimates:
+                raise InvalidValueError(first)
+            message = f"{len(refusals)} of the configs cannot run, and are left out. The first: {first}"
+            warnings.warn(message, TilewrightWarning, stacklevel=2)
+        return estimates[:top]
+    if names is not None:
+        raise InvalidValueError("names is given, but there is no `among` whose keys it could map.")
+    asked = asked or NATIVE
+    query = _checked(problem, gpu, asked)
+    if not (found := search.best(query, asked.tables(query.problem, query.gpu), top, compile=True)):
+        raise InvalidValueError(f"no {asked.name} config for {problem} fits in {query.gpu.name}'s shared memory.")
+    return [Estimate(config, time_us, query) for time_us, config in found]
 
 
-def estimate(problem: Problem, config: Config | str, gpu: str | Gpu | None = None) -> Estimate:
-    """The predicted time of one config, with its terms.
+def estimate(problem: Problem, config: Any, gpu: GpuName = None, names: Mapping[str, str] | None = None) -> Estimate:
+    """The predicted time of one config of any target, with its terms. An illegal one is refused with the reason.
 
     >>> estimate(Problem(4096, 4096, 4096), "hopper-128x256-wg2-stages4", gpu="h100-sxm").time_us > 139
     True
     """
-    return suggest(problem, gpu, among=[config])[0]
+    return suggest(problem, gpu, among=[config], names=names)[0]
+
+
+def judge(
+    problem: Problem, gpu: GpuName, asked: Target | None, among: Iterable[Any], names: Mapping[str, str] | None = None
+) -> tuple[list[Estimate], dict[int, str]]:
+    """All of the caller's configs that are legal, best first; and by their places, why the others are not."""
+    if isinstance(among, str | bytes | Mapping) or not isinstance(among, Iterable):
+        raise InvalidTypeError(f"among is {among!r}, but must be a list of configs.")
+    given, keys = [targets.parse(c) if isinstance(c, str) else c for c in among], meta.keys(names)
+    configs = [_ours(config, keys) for config in given]
+    target = targets.of_configs(configs, asked)
+    query = _checked(problem, gpu, target)
+    reasons = target.why_each_illegal(configs, query.problem, query.gpu) if configs else []
+    legal = [(own, config) for own, config, reason in zip(given, configs, reasons, strict=True) if not reason]
+    times: dict[Any, float] = {}
+    for table in targets.by_family(config for _, config in legal):
+        times.update(zip(table.configs, search.priced(query, table).total.tolist(), strict=True))
+    estimates = [Estimate(own, times[config], query, config) for own, config in legal]
+    refusals = {i: f"{configs[i]} cannot run {problem}: {reason}." for i, reason in enumerate(reasons) if reason}
+    return sorted(estimates, key=lambda estimate: estimate.time_us), refusals
 
 
 def shortlist(problem: Problem, gpu: Gpu, count: int) -> list[Estimate]:
@@ -99,36 +113,49 @@ def shortlist(problem: Problem, gpu: Gpu, count: int) -> list[Estimate]:
 
 def rank(problem: Problem, gpu: Gpu, configs: Sequence[Config]) -> list[Estimate]:
     """Legal configs, best first, each with the launch arguments that the model would give it."""
-    return _ranked(problem, gpu, candidates.by_family(configs), len(configs), settle=True)
+    query = query_of(problem, gpu)
+    found = search.best(query, targets.by_family(configs), len(configs))
+    return [Estimate(config, time_us, query) for time_us, config in found]
 
 
 def untuned(problem: Problem, gpu: Gpu) -> Estimate:
     """The best of a small fixed set, which bounds how many kernels a program can ever compile."""
-    first, *others = (_ranked(problem, gpu, [t], 1, settle=True)[0] for t in candidates.tables(problem, gpu, core=True))
-    return min([first, *(e for e in others if e.time_us * _CLEAR_WIN < first.time_us)], key=lambda e: e.time_us)
+    query = query_of(problem, gpu)
+    first, *others = (search.best(query, [t], 1)[0] for t in candidates.tables(problem, gpu, core=True))
+    time_us, config = min([first, *(pair for pair in others if pair[0] * _CLEAR_WIN < first[0])], key=lambda p: p[0])
+    return Estimate(config, time_us, query)
 
 
-def _checked(problem: Any, gpu: str | Gpu | None) -> tuple[Problem, Gpu]:
+def _ours(config: Any, keys: Mapping[str, str]) -> Any:
+    if isinstance(config, tuple(target.config for target in targets.TARGETS.values())):
+        return config
+    if callable(getattr(config, "all_kwargs", None)):
+        return meta.config_of(config.all_kwargs(), keys)
+    raise InvalidTypeError(f"config is {config!r}, but must be one from tw.suggest, its text, or a triton.Config.")
+
+
+def _checked(problem: Any, gpu: GpuName, target: Target) -> Query:
     if not isinstance(problem, Problem):
         raise InvalidTypeError(f"problem is {problem!r}, but must be a tw.Problem, such as tw.Problem(16, 4096, 4096).")
     if problem.empty:
         raise InvalidValueError(f"{problem} has no work to time: m, n, k and batch must each be at least 1.")
     record = resolve_gpu(gpu)
-    require_supported(problem, record)
-    return canonical(problem) if 1 in (problem.m, problem.n, problem.k) else problem, record
+    target.require_supported(problem, record)
+    query = query_of(canonical(problem) if target is NATIVE and _may_be_blurred(problem) else problem, record, target)
+    if (size := query.shape.operand_bytes + query.shape.output_bytes) > MAX_BYTES:
+        raise InvalidValueError(
+            f"the matrices of {problem} would take {size / 2**40:.3g} TiB, far more than any GPU holds. "
+            f"Check the sizes: the model takes up to {MAX_BYTES >> 40} TiB."
+        )
+    return query
 
 
-def _ranked(problem: Problem, gpu: Gpu, tables: Sequence[Table], top: int, settle: bool) -> list[Estimate]:
-    estimates = []
-    calibrated = gpu.name == constants.CALIBRATED_ON
-    for table in tables:
-        pricing = pricing_of(table)
-        work = pricing.count_work(problem, table, gpu)
-        priced = pricing.price(table, work, gpu, constants.fitted())
-        total = priced.total
-        for index in np.argsort(total, kind="stable")[:top]:
-            terms, limits = ({name: float(column[index]) for name, column in part.items()} for part in priced)
-            config = table.configs[index]
-            config = pricing.settle(config, work, priced, index, gpu) if settle else config
-            estimates.append(Estimate(config, float(total[index]), terms, limits, gpu.name, calibrated))
-    return sorted(estimates, key=lambda estimate: estimate.time_us)[:top]
+def _may_be_blurred(p: Problem) -> bool:
+    """A size of 1 can make arrays look as if they had another layout or alignment, though not one row of an `x`."""
+    return 1 in (p.n, p.k) or (p.m == 1 and (p.layout[0] == "t" or p.batch > 1 or p.alignment is not None))
+
+
+def query_of(problem: Problem, gpu: Gpu, target: Target = NATIVE) -> Query:
+    constants = constants_for(gpu)
+    calibrated = target.name in constants.calibrated and problem.dtype in target.measured_types
+    return Query(problem, Shape.of(problem, gpu), gpu, target.name, calibrated, constants)

@@ -1,43 +1,68 @@
 """Prices the work of the CUDA-core family."""
 
-from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from tilewright.hardware import Gpu
+from tilewright.kernels.shape import Shape
+from tilewright.kernels.simt import work
 from tilewright.kernels.simt.config import THREADS, SimtConfig
-from tilewright.kernels.simt.work import Work
 from tilewright.kernels.table import Table
-from tilewright.model.constants import Constants
-from tilewright.model.terms import Times, norm
+from tilewright.model.terms import Times, loosely_slowest
 
 _WARPS = THREADS // 32
 
 
-def price(t: Table, w: Work, gpu: Gpu, c: Constants) -> Times:
-    cycle = 1 / gpu.clock_mhz
+class Constants(NamedTuple):
+    """The defaults are first guesses, from which a fit starts."""
+
+    # These are an SM's cycles for one warp's share of the work,
+    load_cycles: float = 0.9
+    fma_cycles: float = 0.7
+    line_cycles: float = 0.4  # for each cache line that a load touches
+    sector_cycles: float = 0.7  # for each 32 bytes that a store touches
+    warp_cycles: float = 20  # to find its cells
+    output_cycles: float = 2
+    reduction_cycles: float = 2  # for each sum, each time that the ways are halved
+    # and these are the time that one block takes.
+    launch_us: float = 1.3
+    serial_launch_us: float = 0.5  # more without dependent launch
+    latency_cycles: float = 850  # of a trip's loads
+    block_cycles: float = 150  # to replace a block that has ended
+    sm_bytes_per_cycle: float = 30  # from L2 into one SM
+    exchange_cycles: float = 3
+    store_cycles: float = 30
+    handover_cycles: float = 1500  # for a finisher to see its partners' flags
+    partner_cycles: float = 150  # for each sum that a finishing thread reads
+    dram_efficiency: float = 0.95
+
+
+BOUNDS = {"dram_efficiency": (0.01, 1)}
+
+
+def price(s: Shape, t: Table, gpu: Gpu, c: Constants, choose: bool) -> Times:
+    w, cycle = work.count(s, t, gpu), 1 / gpu.clock_mhz
     sums = t["rows"] * t["cols"]
-    trip = w.loads * c.simt_load_cycles + t["depth"] * sums * c.simt_fma_cycles
-    ends = c.simt_warp_cycles + sums * (c.simt_output_cycles + np.log2(t["ways"]) * c.simt_reduction_cycles)
-    waves = np.maximum(1, w.blocks / t["blocks_per_sm"])
+    trip = w.loads * c.load_cycles + t["depth"] * sums * c.fma_cycles
+    ends = c.warp_cycles + sums * (c.output_cycles + np.log2(t["ways"]) * c.reduction_cycles)
+    waves, each_block = np.maximum(1, w.blocks / t["blocks_per_sm"]), w.blocks * cycle
     limits = {
-        "issue": w.blocks * _WARPS * (w.trips * trip + ends) * cycle,
-        "L1": w.blocks * _WARPS * w.trips * w.lines * c.simt_line_cycles * cycle,
-        "SM's link": w.blocks
-        * (w.l2_bytes / c.simt_bytes_per_cycle + _WARPS * w.output_sectors * c.simt_sector_cycles)
-        * cycle,
-        "latency": (waves * (w.trips * c.simt_latency_cycles + c.simt_block_cycles) - c.simt_block_cycles) * cycle,
-        "DRAM": w.dram_bytes / (gpu.dram_gbs * 1e3 * c.simt_dram_efficiency),
+        "issue": each_block * (w.trips * (trip * _WARPS) + ends * _WARPS),
+        "L1": each_block * w.trips * w.lines * (c.line_cycles * _WARPS),
+        "SM's link": each_block * (w.l2_bytes / c.sm_bytes_per_cycle + w.output_sectors * (c.sector_cycles * _WARPS)),
+        "latency": (waves * (w.trips * c.latency_cycles + c.block_cycles) - c.block_cycles) * cycle,
+        "DRAM": (s.operand_bytes + s.output_bytes) / (gpu.dram_gbs * 1e3 * c.dram_efficiency),
     }
-    handover = (w.partners > 0) * c.handover_cycles + np.ceil(w.partners / t["ways"]) * sums * c.simt_partner_cycles
+    reading = np.ceil(w.partners / t["ways"]) * (sums * c.partner_cycles * cycle)
     terms = {
-        "launch": np.full_like(sums, c.simt_launch_us),
-        "mainloop": norm(list(limits.values()), c.simt_sharpness),
-        "reduction": handover * cycle,
-        "epilogue": sums * (c.simt_store_cycles + np.log2(t["ways"]) * c.simt_exchange_cycles) * cycle,
+        "launch": c.launch_us + (0 if choose else 1 - t["dependent"]) * c.serial_launch_us,
+        "mainloop": loosely_slowest(*limits.values()),
+        "reduction": np.minimum(w.partners, 1) * (c.handover_cycles * cycle) + reading,
+        "epilogue": sums * (c.store_cycles + np.log2(t["ways"]) * c.exchange_cycles) * cycle,
     }
     return Times(terms, limits)
 
 
-def settle(config: SimtConfig, w: Work, times: Times, index: int, gpu: Gpu) -> SimtConfig:
-    return replace(config, overlap="late")
+def settle(config: SimtConfig) -> SimtConfig:
+    return config.launched(overlap="late")

@@ -1,5 +1,7 @@
 """What the pricing of every family shares. Each result is a column of microseconds, with an entry for each config."""
 
+import functools
+import operator
 from typing import NamedTuple
 
 import numpy as np
@@ -10,13 +12,32 @@ from tilewright.kernels.table import Column
 class Times(NamedTuple):
     terms: dict[str, Column]  # stages that follow one another, and add up to the total
     limits: dict[str, Column]  # what the mainloop would take if only this resource counted
+    choices: tuple[Column, ...] = ()  # arguments that the model chose, which the family's `settle` puts in a config
 
     @property
     def total(self) -> Column:
-        return np.asarray(sum(self.terms.values()))
+        return added(*self.terms.values())
+
+    @property
+    def columns(self) -> list[Column]:
+        return [self.total, *self.choices]
 
 
-def norm(parts: list[Column], exponent: float) -> Column:
-    """A little more than the largest part, since resources never overlap perfectly."""
-    largest = np.maximum.reduce(parts) + 1e-12
-    return np.asarray(largest * sum((part / largest) ** exponent for part in parts) ** (1 / exponent))
+def added(*parts: Column) -> Column:
+    return functools.reduce(operator.add, parts)
+
+
+def slowest(*parts: Column) -> Column:
+    """A little more than the largest part, since resources never overlap perfectly: their 4-norm."""
+    return np.sqrt(np.sqrt(added(*(np.square(np.square(part)) for part in parts))))
+
+
+def loosely_slowest(*parts: Column) -> Column:
+    """For resources that overlap less well: their 2-norm."""
+    return np.sqrt(added(*map(np.square, parts)))
+
+
+def in_waves(step: Column, full_steps: Column, last_steps: Column, shared: Column, last_share: Column) -> Column:
+    """A mainloop, from the time that an SM needs for a step and that the GPU's shared resources need in all."""
+    last = shared * last_share
+    return slowest(step * full_steps, shared - last) + slowest(step * last_steps, last)

@@ -48,7 +48,7 @@ def canonical(dtype: Any) -> str:
 
 def itemsize(dtype: str) -> int:
     """Bytes that one element takes in an array. FP4 arrays that are not packed spend a byte on each."""
-    return max(1, DTYPES[dtype].bits // 8)
+    return DTYPES[dtype].bits // 8 or 1
 
 
 def to_numpy(dtype: str) -> np.dtype[Any]:

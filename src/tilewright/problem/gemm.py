@@ -101,10 +101,11 @@ class Problem:
     @property
     def contiguous_alignment(self) -> tuple[int, ...]:
         """The alignment of A, B and D when each is contiguous. A lone row has no pitch to spoil it."""
-        sizes = (self.m * self.k, self.k * self.n, self.m * self.n)
-        return tuple(
-            FULL_ALIGNMENT if size * self.batch <= length else math.gcd(length * dtypes.itemsize(dtype), FULL_ALIGNMENT)
-            for dtype, length, size in zip(self._dtypes, self.row_lengths, sizes, strict=True)
+        m, n, k, batch, (a, b, d) = self.m, self.n, self.k, self.batch, self.row_lengths
+        return (
+            _contiguous_alignment(batch * m * k, a, self.dtype),
+            _contiguous_alignment(batch * k * n, b, self.b_dtype),
+            _contiguous_alignment(batch * m * n, d, self.out_dtype),
         )
 
     @property
@@ -172,6 +173,10 @@ def whole_number(name: str, value: Any, least: int = 0) -> int:
     if not least <= number <= MAX_SIZE:
         raise InvalidValueError(f"{name} is {number}, but must be between {least} and 2^40.")
     return number
+
+
+def _contiguous_alignment(elements: int, row_length: int, dtype: str) -> int:
+    return FULL_ALIGNMENT if elements <= row_length else math.gcd(row_length * dtypes.itemsize(dtype), FULL_ALIGNMENT)
 
 
 def _alignments(alignment: Any, types: tuple[str, str, str]) -> tuple[int, ...]:

@@ -12,13 +12,16 @@ from tilewright.runtime.kernel import Kernel
 _MAX_THREADS = 16  # bounds the memory that compilations take together
 
 
+def threads() -> int:
+    return min(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1, _MAX_THREADS)
+
+
 class Builder:
     """With no compiler, it builds nothing."""
 
     def __init__(self, compiler: Compiler | None, arch: str) -> None:
         self._compiler, self._arch = compiler, arch
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        self._pool = ThreadPoolExecutor(min(cores, _MAX_THREADS))  # the compiler releases the GIL
+        self._pool = ThreadPoolExecutor(threads())  # the compiler releases the GIL
         self._futures: dict[str, Future[bytes]] = {}
 
     def __enter__(self) -> Self:

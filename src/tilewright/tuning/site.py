@@ -10,7 +10,7 @@ from tilewright.problem import Problem, Workload
 from tilewright.runtime.cuda.driver import driver_version
 from tilewright.runtime.device import Compiler
 from tilewright.runtime.nvrtc import Nvrtc
-from tilewright.runtime.present import present_gpu, resolve_gpu
+from tilewright.runtime.present import GpuName, present_gpu, resolve_gpu
 from tilewright.tuning.supervisor import CUDA
 
 
@@ -22,7 +22,7 @@ class Site:
     driver: str | None = None
 
     @classmethod
-    def find(cls, gpu: str | Gpu | None) -> "Site":
+    def find(cls, gpu: GpuName) -> "Site":
         """Measures only if the wanted GPU is the present one."""
         wanted, present, compiler = resolve_gpu(gpu), present_gpu(), Nvrtc()
         try:

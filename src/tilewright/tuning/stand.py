@@ -31,6 +31,7 @@ class Stand:
     ) -> None:
         """Without `binary`, kernels come from the compile cache."""
         self.problem, self.product = problem, Product.of(problem)
+        self.alpha = problem.k**-0.5  # brings the sums near 1, where bias, C and activations all show
         self._device, self._stream = device, stream
         self._binary = binary or (lambda kernel: cache.binary(kernel, device.gpu.arch, device.compiler))
         self._views = [*self.product.inputs.values(), self.product.d]
@@ -60,11 +61,11 @@ class Stand:
                 self._device.free(self._allocations.pop())
 
     def values(self, index: int, scratch: int = 0) -> list[float]:
-        """The slots of one set. Alpha brings the sums near 1, where bias, C and activations all show."""
+        """The slots of one set."""
         values: list[float] = [0] * len(Slot)
         for slot, start in self._starts.items():
             values[slot] = start + index % self.sets * self._pitches[slot]
-        values[Slot.ALPHA], values[Slot.BETA], values[Slot.SCRATCH] = self.problem.k**-0.5, _BETA, scratch
+        values[Slot.ALPHA], values[Slot.BETA], values[Slot.SCRATCH] = self.alpha, _BETA, scratch
         return values
 
     def runner(self, config: Config) -> Runner:
@@ -84,12 +85,15 @@ class Stand:
 
     def fault(self, config: Config) -> str | None:
         """Runs the config on freshly poisoned memory, and says what is wrong with its output, if anything is."""
-        run, d = self.runner(config), self.product.d
-        size = _GUARD_BYTES + self._pitches[d.slot]
-        self._device.fill(self._starts[d.slot] - _GUARD_BYTES, size, check.POISON, self._stream)
-        scratch, scratch_bytes = self._scratch[config]
+        run, (scratch, scratch_bytes) = self.runner(config), self._scratch[config]
         if scratch_bytes:
             self._device.fill(scratch, scratch_bytes, check.POISON, self._stream)
+        return self.fault_of(run)
+
+    def fault_of(self, run: Runner) -> str | None:
+        d = self.product.d
+        size = _GUARD_BYTES + self._pitches[d.slot]
+        self._device.fill(self._starts[d.slot] - _GUARD_BYTES, size, check.POISON, self._stream)
         self._device.fill(self._expected, check.FAULTS_BYTES, 0, self._stream)
         for _ in range(2):  # the second overlaps the first, where the config allows that
             run(0)

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import re
 import time
 import warnings
 from collections.abc import Callable, Iterable, Sequence
@@ -11,14 +10,15 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tilewright import model
-from tilewright.errors import CompileError, InvalidTypeError, InvalidValueError, TilewrightWarning
-from tilewright.hardware import Gpu
+from tilewright.errors import CompileError, InvalidTypeError, TilewrightWarning
 from tilewright.kernels import Config, check, kernels_for, kernels_to_store
 from tilewright.library import Entry, Library, file
 from tilewright.library.writer import Trial, Writer
 from tilewright.problem import Problem, Workload
 from tilewright.problem.gemm import whole_number
 from tilewright.runtime.nvrtc import INSTALL_HINT
+from tilewright.runtime.present import GpuName
+from tilewright.tuning.budget import seconds_in
 from tilewright.tuning.builder import Builder
 from tilewright.tuning.search import Job
 from tilewright.tuning.site import Site
@@ -43,7 +43,7 @@ def tune(
     workload: Any,
     path: str | os.PathLike[str],
     *,
-    gpu: str | Gpu | None = None,
+    gpu: GpuName = None,
     top: int = DEFAULT_TOP,
     budget: float | str | None = None,
     cublas: bool = False,
@@ -61,7 +61,7 @@ def tune(
     problems = workload if isinstance(workload, Workload) else read_workload(workload)
     if progress is not None and not callable(progress):
         raise InvalidTypeError(f"progress is {progress!r}, but must be a function, such as print.")
-    top, seconds = whole_number("top", top, least=1), _seconds(budget)
+    top, seconds = whole_number("top", top, least=1), None if budget is None else seconds_in(budget)
     return Tuner(Site.find(gpu), file.as_path(path), top, cublas).run(problems, seconds, progress)
 
 
@@ -188,15 +188,6 @@ class Tuner:
         binaries = self._builder.binaries(kernels_to_store(entry.problem, entry.config))
         self._writer.add_entry(entry, binaries, trials)
         return entry
-
-
-def _seconds(budget: float | str | None) -> float | None:
-    if budget is None:
-        return None
-    match = re.fullmatch(r"(\d+(?:\.\d*)?(?:e-?\d+)?) ?([smh]?)", str(budget).strip().lower())
-    if match is None or not float(match[1]):
-        raise InvalidValueError(f"budget is {budget!r}, but must be one positive time, such as 90s, 10m or 2h.")
-    return float(match[1]) * {"": 1, "s": 1, "m": 60, "h": 3600}[match[2]]
 
 
 def _notice(message: str) -> None:

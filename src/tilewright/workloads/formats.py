@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from tilewright.errors import WorkloadError
 from tilewright.problem import Problem, Workload
-from tilewright.workloads import csv_table, huggingface, json_list
+from tilewright.workloads import csv_table, cutlass_list, huggingface, json_list
 from tilewright.workloads.document import Document
 from tilewright.workloads.reading import Reading
 
@@ -18,6 +18,7 @@ class Format(NamedTuple):
 
 # The first to recognise a file reads it. CSV is last, since its header may be on any line.
 FORMATS = (
+    Format("CUTLASS's list of problems", cutlass_list.recognises, cutlass_list.read),
     Format('a JSON list such as [{"m": 16, "n": 4096, "k": 4096}]', json_list.recognises, json_list.read),
     Format("a Hugging Face config.json", huggingface.recognises, huggingface.read),
     Format("a CSV table under a header with the columns m, n and k", csv_table.recognises, csv_table.read),

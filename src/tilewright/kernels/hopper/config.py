@@ -94,13 +94,17 @@ class HopperConfig(Config):
         return self.gather_x * self.tile_rows + self.gather_y * self.tile_cols
 
     @property
+    def tile_elements(self) -> int:
+        return self.tile_rows * self.tile_cols
+
+    @property
     def teams(self) -> int:
         return 2 if self.pingpong else 1
 
     @property
     def accumulators(self) -> int:
         """Registers of each consumer thread that hold sums."""
-        return self.tile_rows * self.tile_cols * self.teams // (128 * self.consumers)
+        return self.tile_elements * self.teams // (128 * self.consumers)
 
     @property
     def threads(self) -> int:
@@ -128,7 +132,7 @@ class HopperConfig(Config):
     @property
     def slot_bytes(self) -> int:
         """Of the sums that one cluster hands over under stream-K."""
-        return self.cluster * self.tile_rows * self.tile_cols * 4
+        return self.cluster * self.tile_elements * 4
 
     @property
     def store_chunk(self) -> int:
@@ -136,6 +140,11 @@ class HopperConfig(Config):
         if self.direct:
             return 0
         return 64 if self.tile_cols > 32 and self._shared_bytes(64) <= MAX_SHARED_BYTES else 32
+
+    @property
+    def box_cols(self) -> int:
+        """Of the boxes in which TMA stores."""
+        return min(self.col_unit, self.store_chunk or 64)
 
     @property
     def shared_bytes(self) -> int:

@@ -51,10 +51,10 @@ def launch(config: HopperConfig, product: Product, scratch: int) -> tuple[Launch
         "schedule": schedule,
         "handover": handover,
         "prefetch_blocks": config.prefetch,
-        "next_starts_early": int(config.overlap == "early"),
+        "next_starts_early": int(config.early),
     }
     kernel, persistent = source.kernel(config.compiled, variant), config.split_k == 1 and not config.stream
-    return Launch(kernel, clusters, values, persistent, dependent=config.overlap != "none"), scratch_bytes
+    return Launch(kernel, clusters, values, persistent, dependent=config.dependent), scratch_bytes
 
 
 def _store(config: HopperConfig, d: View) -> str:
@@ -69,11 +69,12 @@ def _store(config: HopperConfig, d: View) -> str:
 
 def _stream(config: HopperConfig, cells: int, k_blocks: int) -> tuple[dict[str, Any], int, int]:
     """A StreamScheduler's argument, the clusters of its grid, and the slots that they fill with sums."""
-    elements = config.tile_rows * config.tile_cols
-    plan = stream.Plan(*map(int, stream.plan(cells, config.stream, k_blocks, elements, config.split_k)))
+    whole_turns = stream.whole_turns(cells, config.stream, config.split_k)
+    last = cells - whole_turns * config.stream
+    plan = stream.Plan(*map(int, stream.plan(last, config.stream, k_blocks, config.tile_elements, config.split_k)))
     middle_blocks, longer = divmod(k_blocks - plan.head - plan.tail, plan.middles or 1)
     values = {
-        "whole_turns": plan.whole_turns,
+        "whole_turns": whole_turns,
         "cells": arguments.divisor(plan.cells),
         "middles": plan.middles,
         "helpers": plan.helpers,
@@ -82,7 +83,7 @@ def _stream(config: HopperConfig, cells: int, k_blocks: int) -> tuple[dict[str, 
         "longer": longer,
         "tail_begin": k_blocks - plan.tail,
     }
-    return values, config.stream if plan.whole_turns else plan.busy, plan.cells * plan.partners
+    return values, config.stream if whole_turns else plan.busy, plan.cells * int(plan.partners)
 
 
 def _operand(view: View, k_contiguous: bool, gathered: bool, tile: int, strip: int) -> dict[str, Any]:
@@ -102,8 +103,7 @@ def _operand(view: View, k_contiguous: bool, gathered: bool, tile: int, strip: i
 
 
 def _output_map(config: HopperConfig, d: View) -> TensorMap:
-    box_cols = min(config.col_unit, config.store_chunk)
-    return _tensor_map(d, 64, box_cols) if config.swap else _tensor_map(d, box_cols, 16)
+    return _tensor_map(d, 64, config.box_cols) if config.swap else _tensor_map(d, config.box_cols, 16)
 
 
 def _tensor_map(view: View, box_cols: int, box_rows: int) -> TensorMap:

@@ -17,8 +17,7 @@ _LEAST_STEP_CYCLES = 250
 class Plan(NamedTuple):
     """Lengths are in K blocks."""
 
-    whole_turns: Any  # waves before the last
-    cells: Any  # in the last
+    cells: Any
     middles: Any  # of each cell
     helpers: Any
     head: Any
@@ -27,7 +26,7 @@ class Plan(NamedTuple):
     @property
     def partners(self) -> Any:
         """Clusters that hand sums to each finisher."""
-        return self.middles + (self.helpers > 0)
+        return self.middles + np.minimum(self.helpers, 1)
 
     @property
     def busy(self) -> Any:
@@ -35,24 +34,29 @@ class Plan(NamedTuple):
         return self.cells * (self.middles + 1) + self.helpers
 
 
-def plan(cells: Any, clusters: Any, k_blocks: Any, tile_elements: Any, split: Any) -> Plan:
-    """A cluster that splits K can finish only one cell, so with more cells than clusters, each simply gets its own."""
-    whole_turns = np.where(split > 1, 0, np.ceil(cells / clusters) - 1)
-    last = np.clip(cells - whole_turns * clusters, 1, cells)  # where floats can no longer count the cells
+def whole_turns(cells: int, clusters: int, split: int) -> int:
+    """Waves before the last. A cluster that splits K can finish only one cell, so then each simply gets its own."""
+    return 0 if split > 1 else (cells - 1) // clusters
+
+
+def plan(last: Any, clusters: Any, k_blocks: Any, tile_elements: Any, split: Any) -> Plan:
+    """For the `last` cells."""
     # In K blocks, of which a cluster does `split` in one step.
     block_cycles = np.maximum(tile_elements / 32, _LEAST_STEP_CYCLES) / split
     move, signal = 4 * tile_elements / _BYTES_PER_CYCLE / block_cycles, _SIGNAL_CYCLES / block_cycles
 
     # More pieces shorten the head, but the finisher reads their sums one after another.
     room = np.floor(clusters / last)
-    worthwhile = np.minimum(np.round(np.sqrt(k_blocks / move)), np.floor(k_blocks / (move + signal + split + 1)))
+    worthwhile = np.minimum(np.rint(np.sqrt(k_blocks / move)), np.floor(k_blocks / (move + signal + split + 1)))
     pieces = np.maximum(1, np.minimum(room, worthwhile))
     # The head is the longest, so that the others' sums have arrived when it ends.
     shared = k_blocks + (pieces - 1) * (move + signal)
 
-    tails_each = np.ceil(last / np.maximum(clusters - pieces * last, 1))
+    spare = clusters - pieces * last
+    tails_each = np.ceil(last / np.maximum(spare, 1))
     tail = np.floor((shared - pieces * (signal + tails_each * move)) / (pieces * tails_each + 1))
-    helped = (pieces == room) & (clusters > pieces * last) & (tail >= np.maximum(split, pieces * move + 1))
-    tail = np.where(helped, tail, 0)
+    # Each of these is a margin by which a condition holds.
+    helped = np.minimum(np.minimum(pieces - room, spare - 1), tail - np.maximum(split, pieces * move + 1)) >= 0
+    tail = helped * tail
     head = np.minimum(np.ceil((shared - tail) / pieces), k_blocks - tail - (pieces - 1) * split)
-    return Plan(whole_turns, last, pieces - 1, np.where(helped, np.ceil(last / tails_each), 0), head, tail)
+    return Plan(last, pieces - 1, helped * np.ceil(last / tails_each), head, tail)

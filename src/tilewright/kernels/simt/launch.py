@@ -29,7 +29,7 @@ Params = struct(
 
 def share_of_k(k: Any, step: Any, groups: Any, stream: Any) -> Any:
     """How much of K one block takes, in whole steps, when `groups` blocks cover the cells. For numbers or columns."""
-    return np.ceil(k / step / np.maximum(1, stream // groups)) * step
+    return np.ceil(k / step / np.maximum(1, np.floor(stream / groups))) * step
 
 
 def launch(config: SimtConfig, product: Product, scratch: int) -> tuple[Launch, int]:
@@ -59,7 +59,7 @@ def launch(config: SimtConfig, product: Product, scratch: int) -> tuple[Launch, 
     }
     types = (product.a.dtype, product.d.dtype, (product.c or product.d).dtype)
     kernel = _kernel(replace(config.compiled, stream=0), *types, fused=not arguments.is_plain(product))
-    return Launch(kernel, groups * (partners + 1), values, dependent=config.overlap != "none"), scratch_bytes
+    return Launch(kernel, groups * (partners + 1), values, dependent=config.dependent), scratch_bytes
 
 
 @functools.lru_cache(maxsize=1024)

@@ -5,11 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from tilewright.hardware import Gpu
+from tilewright.kernels.shape import LINE, SECTOR, Shape
 from tilewright.kernels.simt.launch import share_of_k
 from tilewright.kernels.table import Column, Table
-from tilewright.problem import Problem, dtypes
-
-_LINE = 128  # bytes
 
 
 class Work(NamedTuple):
@@ -19,52 +17,45 @@ class Work(NamedTuple):
     trips: Column  # of each thread
     loads: Column  # of each thread in one trip
     lines: Column  # cache lines that a warp's loads touch in one trip
-    output_sectors: Column  # of 32 bytes, that a warp's stores touch
+    output_sectors: Column  # that a warp's stores touch
     l2_bytes: Column  # that one block reads
-    dram_bytes: Column
     partners: Column  # whose sums a finishing block reads
 
 
-def count(problem: Problem, t: Table, gpu: Gpu) -> Work:
-    m, n, k, (a, b, d) = problem.m, problem.n, problem.k, problem.operands
-    size = dtypes.itemsize(a.dtype)
-    down, across = np.ceil(m / t["rows"]), np.ceil(n / t["cols"])
-    groups = np.ceil(problem.batch * down * across / t["cells"])
+def count(s: Shape, t: Table, gpu: Gpu) -> Work:
+    down, across = np.ceil(s.m / t["rows"]), np.ceil(s.n / t["cols"])
+    groups = np.ceil(s.batch * (down * across) / t["cells"])
     step = t["ways"] * t["depth"]
-    share_k = share_of_k(k, step, groups, t["stream"])
-    shares = np.ceil(k / share_k)
+    share_k = share_of_k(s.k, step, groups, t["stream"])
+    shares = np.ceil(s.k / share_k)
 
     def reach(cells: Column) -> tuple[Column, Column, Column]:
         """The matrices, and the cells down and across each, that a run of cells covers."""
-        return (
-            np.clip(cells / (down * across), 1, problem.batch),
-            np.clip(cells / across, 1, down),
-            np.fmin(cells, across),
-        )
+        matrices = np.maximum(np.minimum(cells / (down * across), s.batch), 1)
+        return matrices, np.maximum(np.minimum(cells / across, down), 1), np.minimum(cells, across)
 
-    def lines(matrices: Column, rows: Column, all_rows: int, k_contiguous: bool) -> Column:
+    def lines(matrices: Column, rows: Column, all_rows: Column, k_contiguous: Column) -> Column:
         """That one load of a warp touches."""
-        ks = np.minimum(t["lanes"], k)
-        runs, length, pitch = (rows, ks, k) if k_contiguous else (ks, rows, all_rows)
-        each = np.minimum(runs * np.ceil(length * size / _LINE), np.ceil(runs * pitch * size / _LINE))
-        return np.asarray(np.minimum(matrices * each, np.ceil(matrices * all_rows * k * size / _LINE)))
+        ks, per_line = np.minimum(t["lanes"], s.k), LINE / s.itemsize
+        runs: Column = np.where(k_contiguous, rows, ks)
+        length, pitch = rows + ks - runs, np.where(k_contiguous, s.k, all_rows)
+        each = np.minimum(runs * np.ceil(length / per_line), np.ceil(runs * pitch / per_line))
+        return np.minimum(matrices * each, np.ceil(matrices * all_rows * s.k / per_line))
 
     matrices, rows, cols = reach(32 / t["lanes"])
-    a_lines, b_lines = lines(matrices, rows, m, not a.transposed), lines(matrices, cols, n, b.transposed)
+    a_lines, b_lines = lines(matrices, rows, s.m, 1 - s.a_transposed), lines(matrices, cols, s.n, s.b_transposed)
     touched = t["rows"] * a_lines + t["cols"] * b_lines
-    # Outputs that lie side by side.
-    run = np.where(across == n, rows * cols * np.where(down == m, matrices, 1), cols)
-    sectors = matrices * rows * cols / run * (run * dtypes.itemsize(d.dtype) / 32 + 0.75)
+    # Outputs lie side by side along a row, and beyond it where each cell is one column wide.
+    run = cols * (1 + (across >= s.n) * (rows - 1))
+    sectors = matrices * rows * cols * (s.out_itemsize / SECTOR + 0.75 / run)
     matrices, rows, cols = reach(t["cells"])
-    block_rows = matrices * (np.minimum(rows * t["rows"], m) + np.minimum(cols * t["cols"], n))
-    output = m * n * dtypes.itemsize(d.dtype) * (1 + problem.epilogue.c)
+    block_rows = matrices * (np.minimum(rows * t["rows"], s.m) + np.minimum(cols * t["cols"], s.n))
     return Work(
         blocks=np.ceil(groups * shares / gpu.sms),
         trips=share_k / step,
         loads=t["depth"] * (t["rows"] + t["cols"]),
-        lines=touched * np.minimum(t["depth"], np.ceil(k / t["ways"])),
-        output_sectors=sectors * np.minimum(t["rows"], m / down) * np.minimum(t["cols"], n / across) / t["warps"],
-        l2_bytes=block_rows * np.minimum(share_k, k) * size,
-        dram_bytes=np.full_like(groups, float(problem.batch * ((m + n) * k * size + output))),
+        lines=touched * np.minimum(t["depth"], np.ceil(s.k / t["ways"])),
+        output_sectors=sectors * (s.m / down) * (s.n / across) / t["warps"],
+        l2_bytes=block_rows * np.minimum(share_k, s.k) * s.itemsize,
         partners=shares - 1,
     )

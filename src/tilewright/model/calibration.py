@@ -1,0 +1,129 @@
+"""Calibration files, and which one holds for a GPU.
+
+A file is JSON, with one target's constants for one GPU. Its timings lie beside it, so that it can be fitted again.
+"""
+
+import functools
+import json
+import math
+import os
+import sys
+import uuid
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tilewright import hardware
+from tilewright.errors import InvalidValueError, TilewrightWarning
+from tilewright.hardware import Gpu, Traits
+from tilewright.model.pricing import CALIBRATED
+from tilewright.version import __version__
+
+FORMAT = 1
+SHIPPED = Path(__file__).with_name("calibrations")
+_MAX_BYTES = 1 << 20
+
+
+@dataclass(frozen=True)
+class Calibration:
+    path: Path
+    gpu: str
+    traits: Traits
+    constants: Mapping[str, Any]  # each family's, by its name
+
+    def fits(self, gpu: Gpu) -> bool:
+        return self.gpu == gpu.name and self.traits.matches(gpu.traits)
+
+
+def directory() -> Path:
+    """Where `tilewright calibrate` saves. It is not a cache: deleting it changes which configs are chosen."""
+    if chosen := os.environ.get("TILEWRIGHT_CALIBRATION"):
+        return Path(chosen)
+    base = os.environ.get("APPDATA" if sys.platform == "win32" else "XDG_DATA_HOME")
+    return Path(base or os.path.expanduser("~/.local/share")) / "tilewright"  # noqa: PTH111 (never raises without a home)
+
+
+def file_name(gpu: str, target: str) -> str:
+    return f"{gpu}.{target}.json"
+
+
+def find(gpu: Gpu, target: str) -> Calibration:
+    """The user's for this GPU, else the package's, else the default GPU's, which then rests on the datasheet."""
+    for folder in (directory(), SHIPPED):
+        if os.path.lexists(path := folder / file_name(gpu.name, target)):
+            try:
+                if (calibration := read(path, target)).fits(gpu):
+                    return calibration
+            except InvalidValueError as error:
+                warnings.warn(f"{error} It is ignored.", TilewrightWarning, stacklevel=2)
+    return read(SHIPPED / file_name(hardware.DEFAULT_GPU, target), target)
+
+
+@dataclass(frozen=True, eq=False)
+class Constants:
+    """All that hold on one GPU."""
+
+    families: Mapping[str, Any]
+    calibrated: frozenset[str]  # the targets that were measured on it
+
+
+@functools.cache
+def constants_for(gpu: Gpu) -> Constants:
+    found = {target: find(gpu, target) for target in CALIBRATED}
+    families = {name: family for each in found.values() for name, family in each.constants.items()}
+    return Constants(families, frozenset(target for target, each in found.items() if each.fits(gpu)))
+
+
+def read(path: Path, target: str) -> Calibration:
+    """A constant that the file lacks keeps its first guess, and one that the model lacks is passed over."""
+    try:
+        with path.open("rb") as file:
+            stored = json.loads(file.read(_MAX_BYTES))
+        if stored["format"] != FORMAT:
+            raise ValueError(f"its format is {stored['format']!r}, and this release reads {FORMAT}")
+        constants = {p.name: _constants(p, stored["constants"].get(p.name, {})) for p in CALIBRATED[target]}
+        arch, *figures = (stored["traits"][name] for name in Traits._fields)
+        return Calibration(path, stored["gpu"], Traits(arch, *map(float, figures)), constants)  # type: ignore[arg-type]
+    except (OSError, ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError) as error:
+        reason = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise InvalidValueError(f"{path} is not a calibration: {reason}. `tilewright calibrate` makes one.") from None
+
+
+def write(folder: Path, gpu: Gpu, target: str, constants: Mapping[str, Any], facts: Mapping[str, Any]) -> Path:
+    """`facts` are for people. From now on this process uses the file, if `folder` is the user's."""
+    stored = {"format": FORMAT, "gpu": gpu.name, "traits": gpu.traits._asdict(), "version": __version__, **facts}
+    stored["constants"] = {name: family._asdict() for name, family in constants.items()}
+    path = folder / file_name(gpu.name, target)
+    replace_file(path, (json.dumps(stored, indent=2) + "\n").encode())
+    constants_for.cache_clear()
+    return path
+
+
+def require_writable(folder: Path) -> None:
+    replace_file(probe := folder / f".{uuid.uuid4().hex}.probe", b"")
+    probe.unlink()
+
+
+def replace_file(path: Path, content: bytes) -> None:
+    """Readers see the old content or the new, never a part."""
+    draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            draft.write_bytes(content)
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise InvalidValueError(f"{path} cannot be written: {str(error.strerror).lower()}.") from None
+
+
+def _constants(pricing: Any, stored: Mapping[str, Any]) -> Any:
+    known = {name: value for name, value in stored.items() if name in pricing.constants._fields}
+    for name, value in known.items():
+        low, high = pricing.range_of(name)
+        if type(value) not in (int, float) or not (math.isfinite(value) and low <= value <= high):
+            raise ValueError(f"{pricing.name}'s {name} is {value!r}, but must be between {low:g} and {high:g}")
+    return pricing.constants(**known)
