@@ -18,22 +18,22 @@ class Constants(NamedTuple):
     """The defaults are first guesses, from which a fit starts."""
 
     # These are an SM's cycles for one warp's share of the work,
-    load_cycles: float = 0.9
-    fma_cycles: float = 0.7
+    load_cycles: float = 1.4
+    fma_cycles: float = 0.3
     line_cycles: float = 0.4  # for each cache line that a load touches
     sector_cycles: float = 0.7  # for each 32 bytes that a store touches
     warp_cycles: float = 20  # to find its cells
-    output_cycles: float = 2
+    output_cycles: float = 4
     reduction_cycles: float = 2  # for each sum, each time that the ways are halved
     # and these are the time that one block takes.
-    launch_us: float = 1.3
-    serial_launch_us: float = 0.5  # more without dependent launch
+    launch_us: float = 1.1
+    serial_launch_us: float = 0.4  # more without dependent launch
     latency_cycles: float = 850  # of a trip's loads
-    block_cycles: float = 150  # to replace a block that has ended
-    sm_bytes_per_cycle: float = 30  # from L2 into one SM
+    block_cycles: float = 50  # to replace a block that has ended
+    sm_bytes_per_cycle: float = 50  # from L2 into one SM
     exchange_cycles: float = 3
-    store_cycles: float = 30
-    handover_cycles: float = 1500  # for a finisher to see its partners' flags
+    store_cycles: float = 45
+    handover_cycles: float = 2000  # for a finisher to see its partners' flags
     partner_cycles: float = 150  # for each sum that a finishing thread reads
     dram_efficiency: float = 0.95
 

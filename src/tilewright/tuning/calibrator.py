@@ -20,7 +20,7 @@ from tilewright.tuning import rigs, survey, timings_file
 from tilewright.tuning.budget import seconds_in
 from tilewright.tuning.site import Site
 
-DEFAULT_BUDGET = "145s"  # which leaves time to fit within three minutes
+DEFAULT_BUDGET = "130s"  # which leaves time to fit within three minutes
 LEAST_PROBLEMS = 20
 _FOLDS = 4
 _SURVEYS = {"native": (survey.native, rigs.native), "triton": (survey.triton, rigs.triton)}

@@ -23,7 +23,7 @@ from tilewright.tuning.supervisor import Supervisor
 from tilewright.tuning.survey import Heat
 
 _ROUNDS, _TURN_US = 3, 400
-_AHEAD = 12  # problems whose kernels compile together
+_AHEAD = 16  # problems whose kernels compile together
 
 
 def native(heats: Iterator[Heat], site: Site) -> Generator[Race, None, None]:
@@ -92,9 +92,9 @@ def triton(heats: Iterator[Heat], site: Site) -> Generator[Race, None, None]:
             return Race(problem, race(timer, runners, launches, _ROUNDS) if runners else {})
 
     with ThreadPoolExecutor(threads()) as pool, torch.cuda.stream(torch.cuda.ExternalStream(timer.stream)):
-        while batch := list(itertools.islice(heats, _AHEAD // 2)):
+        while batch := list(itertools.islice(heats, _AHEAD)):
             # Several problems may bring the same new kernel.
-            kinds = {(c, h.problem.layout, h.problem.k % 16): h.problem for h in batch for c in h.configs}
+            kinds = {(c.compiled, h.problem.layout, h.problem.k % 16): h.problem for h in batch for c in h.configs}
             list(pool.map(compile_for, kinds.values(), [config for config, *_ in kinds]))
             yield from itertools.starmap(timed, batch)
 

@@ -51,7 +51,7 @@ def triton(gpu: Gpu) -> Iterator[Heat]:
         ranked, favoured = judge(p, gpu, None, configs)[0], rng.choice(features)
         ranked = [e for e in ranked if replace(e.config, **favoured) == e.config][:12] + ranked
         known = compiled.setdefault((p.layout, p.k % 16), set())
-        chosen = _chosen(ranked, known, lambda c: replace(c, split_k=min(c.split_k, 2)), (2, 5), rng)
+        chosen = _chosen(ranked, known, lambda c: c.compiled, (2, 5), rng)
         orders = [replace(chosen[0], group_m=rng.choice((1, 2, 32)))] * (p.m > 2 * chosen[0].block_m)
         yield Heat(p, chosen + orders, min(estimate.time_us for estimate in ranked))
 

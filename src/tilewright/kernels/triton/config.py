@@ -1,7 +1,7 @@
 """The meta-parameters that Triton matmuls have in common."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from tilewright.errors import InvalidTypeError, InvalidValueError
@@ -50,6 +50,11 @@ class TritonConfig:
             raise InvalidValueError(f"{text!r} is not a Triton config. One looks like '{cls(128, 128, 64)}'.")
         values: dict[str, Any] = {name: v[0] == "-" or int(v) for name, v in match.groupdict().items() if v}
         return cls(**values)
+
+    @property
+    def compiled(self) -> "TritonConfig":
+        """Equal for all configs that share the binaries of the typical kernel."""
+        return replace(self, group_m=8, split_k=min(self.split_k, 2))
 
     @property
     def fills_groups(self) -> bool:
