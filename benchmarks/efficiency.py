@@ -80,7 +80,7 @@ def main(folder: Path) -> None:
     parser.add_argument("output", type=Path, help="each problem's second race, for tests/test_accuracy.py")
     parser.add_argument("calibration", type=Path)
     parser.add_argument("suites", nargs="*", default=("dense", "ragged", "random"), metavar="SUITE")
-    parser.add_argument("--library", required=True)
+    parser.add_argument("--library", required=True, action="append")
     parser.add_argument("--seed", help="in place of the commit's hash")
     arguments, gpu = parser.parse_args(), device()
     problems = {suite: suites.problems_of(suite, arguments.seed or suites.commit()) for suite in arguments.suites}
@@ -92,7 +92,7 @@ def main(folder: Path) -> None:
     os.environ["TILEWRIGHT_CALIBRATION"] = str(folder)
     tw.calibrate(timings=folder / "others.csv.gz")
 
-    winners = list(dict.fromkeys(entry.config for entry in tw.Library(arguments.library).entries))
+    winners = list(dict.fromkeys(entry.config for path in arguments.library for entry in tw.Library(path).entries))
     print(f"{gpu.gpu.name}, {gpu.driver_version}, fitted on {len(races)} problems, {len(winners)} winners", flush=True)
     fields = {p: entrants(p, gpu.gpu, winners) for listed in problems.values() for p in listed}
     timer, results = gpu.timer(), {}
@@ -105,9 +105,13 @@ def main(folder: Path) -> None:
             builder.request([*check.kernels(p), *(k for x in new.keys() - asked for k in kernels_for(p, new[x]))])
             asked |= new.keys()
         for suite, listed in problems.items():
-            results |= {p: (fields[p][0], *measure(p, *fields[p], timer, binary)) for p in listed}
-            report(suite, [results[problem] for problem in listed])
-            timings_file.write(arguments.output, [second for _, second, _ in results.values()])
+            try:
+                for p in listed:
+                    results[p] = fields[p][0], *measure(p, *fields[p], timer, binary)
+            finally:  # so that an interrupted run keeps what it has
+                timings_file.write(arguments.output, [second for _, second, _ in results.values()])
+                if done := [results[problem] for problem in listed if problem in results]:
+                    report(suite, done)
     report("all", list(results.values()))
 
 

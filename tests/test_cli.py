@@ -87,7 +87,31 @@ def test_suggest(cli):
     listed = cli("suggest 16 4096 4096 --gpu h200 --top 3 --json").json
     assert len(listed) == 3 and [x["time_us"] for x in listed] == sorted(x["time_us"] for x in listed)
     assert cli("suggest 16 4096 4096 --gpu h200 --json --config", listed[1]["config"]).json == [listed[1]]
-    assert "by each resource alone: DRAM" in cli("suggest 16 4096 4096 --explain").out
+
+
+def test_explain_gives_terms_the_roofline_hints_and_why_a_config_is_illegal(cli):
+    assert "each resource alone allows DRAM" in cli("suggest 16 4096 4096 --explain").out
+    line = "suggest 4096 50257 768 --explain --config hopper-128x256-wg2-stages4 --config hopper-128x256-wg2-stages9"
+    out = cli(line).out
+    assert all(x in out for x in ("calibrated", "roofline", "pad n from 50257", "stages9 cannot run", "fewer stages"))
+    (listed,) = cli(f"{line} --json").json
+    assert listed["hints"][0]["problem"]["n"] % 8 == 0 and listed["roofline_us"] < listed["time_us"]
+
+
+def test_suggest_reads_cutlasss_list_and_keeps_its_m_and_n(cli, tmp_path):
+    item = {"m": 64, "n": 8192, "k": 512, "layout": "tnn", "dtype_a": "f32", "dtype_b": "f32", "dtype_d": "f32"}
+    (tmp_path / "list.json").write_text(json.dumps([item]))
+    (answer,) = cli("suggest list.json --target cutlass --gpu h200 --precision tf32 --json").json
+    assert (answer["problem"]["m"], answer["problem"]["n"]) == (64, 8192)
+    assert not answer["configs"][0]["calibrated"] and answer["configs"][0]["fields"]["schedule"] != "multistage"
+    assert "uncalibrated" in cli("suggest list.json --target cutlass --gpu h200").out
+
+
+def test_gpus_lists_the_catalogue_or_a_users_file(cli, tmp_path):
+    listed = {gpu["name"]: gpu for gpu in cli("gpus --json").json}
+    assert listed["h200"]["calibrated"] == ["native", "triton"] and listed["mi300x"]["calibrated"] == []
+    (tmp_path / "half.toml").write_text('like = "h200"\nsms = 66')
+    assert "494.5" in cli("gpus half.toml").out and "on half" in cli("suggest 64 64 64 --gpu half.toml").out
 
 
 def test_emitted_cuda_is_whole_and_matches_the_launch(cli):
@@ -138,7 +162,11 @@ def test_with_no_nvidia_wheels_choices_are_still_stored(tmp_path):
         ("suggest 1 2 3 --gpu h100-smx", "Did you mean 'h100-sxm'"),
         ("suggest 1 2 3 --gpu a100-80gb", "need a Hopper GPU"),
         ("suggest 1 2 3 --gpu h200 --top 0", "top is 0"),
-        ("suggest 1 2 3 --gpu h200 --target triton", "only 'native'"),
+        ("suggest 1 2 3 --gpu h200 --target tritno", "Did you mean 'triton'"),
+        ("suggest 1 2 --gpu h200", "three whole numbers"),
+        ("suggest 1 2 3 --gpu t4 --target triton", "no instructions for products of bf16"),
+        ("calibrate --target cutlass", "only native and triton"),
+        ("calibrate --from notes.txt --gpu h200", "header"),
         ("suggest 1 2 3 --gpu h200 --config hopper-65x64-wg1-stages4", "multiple of 64"),
         ("kernel 0 2 3", "empty result"),
         ("problems missing[red].csv", "missing[red].csv"),

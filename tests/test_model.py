@@ -1,21 +1,19 @@
-"""The model's answers are legal, physical, and good on the timings that were stored from an H100."""
+"""The model's answers are legal and physical. test_accuracy.py checks that they are good."""
 
 import dataclasses
 import math
 
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import tilewright as tw
-from benchmarks import fit
-from tests.conftest import ROOT
 from tilewright import hardware, model
 from tilewright.kernels import Config, why_illegal
-from tilewright.model import candidates, constants
+from tilewright.model import candidates, jit
 from tilewright.problem.gemm import LAYOUTS
 
-H100 = hardware.named("h100-sxm")
+H100, CALIBRATED = hardware.named("h100-sxm"), ("h100-sxm", "h200")
 sizes = st.integers(0, 20).flatmap(lambda power: st.integers(2**power, 2 ** (power + 1)))
 types = st.sampled_from(["bf16", "bf16", "fp32"])
 problems = st.builds(
@@ -25,6 +23,7 @@ problems = st.builds(
 
 @given(problems, st.sampled_from(["h100-sxm", "h100-pcie", "h200", "h20"]))
 def test_suggestions_are_legal_sorted_and_above_the_roofline(problem, name):
+    assume(max(problem.m, problem.n, problem.k) < 2**20)
     gpu = hardware.named(name)
     estimates = tw.suggest(problem, name, top=4)
     assert len(estimates) == 4 and [e.time_us for e in estimates] == sorted(e.time_us for e in estimates)
@@ -33,7 +32,7 @@ def test_suggestions_are_legal_sorted_and_above_the_roofline(problem, name):
     for estimate in (estimates[0], estimates[-1]):
         assert floor < estimate.time_us < math.inf and estimate.time_us == pytest.approx(sum(estimate.terms.values()))
         assert tw.estimate(problem, str(estimate.config), name) == estimate
-        assert estimate.calibrated == (name == "h100-sxm")
+        assert estimate.calibrated == (name in CALIBRATED)
     untuned = model.untuned(problem, gpu)
     assert why_illegal(untuned.config, problem, gpu) is None
 
@@ -59,7 +58,7 @@ def test_a_plan_for_one_row_of_a_narrow_layer_stays_on_tensor_cores():
 
 @pytest.mark.filterwarnings("error")
 def test_sizes_past_what_floats_can_count_are_still_priced():
-    assert 0 < tw.suggest(tw.Problem(129, 2**31 + 1, 7, batch=2**33), H100)[0].time_us < math.inf
+    assert 0 < model.untuned(tw.Problem(129, 2**31 + 1, 7, batch=2**33), H100).time_us < math.inf
 
 
 def test_dependent_launch_starts_when_it_cannot_crowd_blocks_together():
@@ -67,7 +66,7 @@ def test_dependent_launch_starts_when_it_cannot_crowd_blocks_together():
         return model.rank(tw.Problem(m, 1024, 8192), H100, [Config.parse(config)])[0].config.overlap
 
     assert overlap("hopper-64x64-wg1-stages6", 512) == "early"  # 128 blocks, and room for two on each SM
-    assert overlap("hopper-64x64-wg1-stages13", 256) == "none"  # half of the GPU is free
+    assert overlap("hopper-64x64-wg1-stages13", 320) == "none"  # 80 blocks, which could crowd into five GPCs
     assert overlap("hopper-64x64-wg1-stages13", 512) == overlap("hopper-64x64-wg1-stages6", 5120) == "late"
 
 
@@ -124,8 +123,49 @@ def test_with_no_gpu_named_or_present_a_notice_says_which_is_meant(monkeypatch):
         assert tw.suggest(tw.Problem(8, 8, 8))[0].gpu == "h100-sxm"
 
 
-def test_the_shipped_constants_choose_well_on_stored_timings():
-    timings = fit.read(sorted((ROOT / "benchmarks" / "data").glob("h100-sxm*.csv.gz")), H100)
-    score = fit.score(timings, timings.predict(constants.fitted()))
-    assert len(timings.races) > 100
-    assert score["first choice"] > 0.95 and score["best of 8"] > 0.99 and score["median error"] < 0.07
+@given(problems, st.sampled_from(list(hardware.catalogue())), st.sampled_from(["triton", "cutlass"]))
+def test_other_targets_give_legal_configs_above_the_roofline_on_every_gpu(problem, name, target):
+    problem = dataclasses.replace(problem, dtype="fp16", b_dtype=None, out_dtype=None)
+    assume(max(problem.m, problem.n, problem.k) < 2**20 and (target == "triton" or hardware.named(name).capability))
+    best = tw.suggest(problem, name, target)[0]
+    assert best.roofline_us < best.time_us == pytest.approx(sum(best.terms.values()))
+    assert tw.estimate(problem, str(best.config), name) == best
+    assert best.calibrated == (target == "triton" and name in CALIBRATED)
+
+
+def test_an_answer_does_not_depend_on_earlier_queries():
+    schedules = [tw.suggest(tw.Problem(m, 4095, 4096), H100, "cutlass")[0].config.specialised for m in (1, 4096)]
+    assert schedules == [True, False]
+
+
+@pytest.mark.parametrize("target", ["native", "triton", "cutlass"])
+@pytest.mark.parametrize("problem", [tw.Problem(777, 3000, 5000), tw.Problem(9, 333, 70001, layout="tn", epilogue="c")])
+def test_the_compiled_formula_gives_numpys_bits(problem, target, monkeypatch):
+    assert jit.llvm()
+    compiled = tw.suggest(problem, H100, target, top=10**4)
+    monkeypatch.setattr(jit, "llvm", lambda: None)
+    assert len(compiled) > 50 and tw.suggest(problem, H100, target, top=10**4) == compiled
+
+
+def test_hints_find_padding_and_say_nothing_of_a_good_shape():
+    for options in ({}, {"alignment": 2}):
+        hint = tw.hints(tw.Problem(4096, 4096, 4095, **options), H100, "triton")[0]
+        assert hint.problem == tw.Problem(4096, 4096, 4096) and hint.speedup > 2
+    assert tw.hints(tw.Problem(8192, 8192, 8192), H100) == []
+
+
+@pytest.mark.parametrize(
+    ("problem", "gpu", "target", "message"),
+    [
+        (tw.Problem(2**31, 2**31, 2**31), H100, "native", "far more than any GPU holds"),
+        (tw.Problem(8, 8, 8, batch=0), H100, "triton", "no work"),
+        (tw.Problem(8, 8, 8, dtype="e4m3"), "a100-80gb", "cutlass", "no instructions for products of e4m3"),
+        (tw.Problem(8, 8, 8, dtype="e2m1"), H100, "triton", "no instructions for products of e2m1"),
+        (tw.Problem(8, 8, 8, precision="tf32"), H100, "triton", "'tf32' for fp32"),
+        (tw.Problem(8, 8, 8), "mi300x", "cutlass", "The target 'triton' can be ranked"),
+        (tw.Problem(8, 8, 8), "a100", "triton", "Did you mean 'a100-40gb' or 'a100-80gb'"),
+    ],
+)
+def test_an_impossible_query_is_refused(problem, gpu, target, message):
+    with pytest.raises(tw.TilewrightError, match=message):
+        tw.suggest(problem, gpu, target)

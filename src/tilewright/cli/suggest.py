@@ -46,7 +46,7 @@ def suggest(
     as_json: options.Json = False,
 ) -> None:
     """Predict the fastest configs for D[M,N] = A[M,K] @ B[K,N]. Needs no GPU."""
-    top, record, among = whole_number("top", top, least=1), resolve_gpu(gpu), [targets.parse(c) for c in config or ()]
+    top, among = whole_number("top", top, least=1), [targets.parse(c) for c in config or ()]
     whose = targets.of_configs(among, None if target is None else targets.named(target))
 
     def answer(problem: Problem) -> _Answer:
@@ -67,12 +67,16 @@ def suggest(
                 f"the sizes are {' '.join(sizes)}, but must be three whole numbers with no --tokens."
             )
         given |= {"dtype": dtype or "bf16", "layout": layout or "nt", "batch_invariant": batch_invariant}
-        answers = [answer(Problem(*map(int, sizes), **given))]
+        problems = [ranking.require_work(Problem(*map(int, sizes), **given))]
+        record = resolve_gpu(gpu)
     else:
-        problems = list(options.read(sizes, tokens, dtype, layout, batch_invariant))
-        if whose.name == "cutlass":
-            problems = _as_cutlass_sees_them(problems, sizes, record)
-        answers = [answer(p) for p in _supported([replace(p, **given) for p in problems], whose, record)]
+        written = _cutlass_originals(sizes) if whose.name == "cutlass" else {}
+        read, record = options.read(sizes, tokens, dtype, layout, False), resolve_gpu(gpu)
+        given |= {"batch_invariant": True} if batch_invariant else {}
+        pairs = [(replace(p, **given), replace(written.get(p, p), **given)) for p in read]
+        # A column-major D is read as its transpose. CUTLASS 2 computes that too, but CUTLASS 3 tiles the list's own m.
+        problems = _supported([p if why_not_specialised(own, record) else own for p, own in pairs], whose, record)
+    answers = [answer(problem) for problem in problems]
 
     if not as_json:
         for index, each in enumerate(answers):
@@ -86,16 +90,13 @@ def suggest(
     output.print_json(listed[0] if typed else named)
 
 
-def _as_cutlass_sees_them(problems: list[Problem], sources: list[str], gpu: Gpu) -> list[Problem]:
-    """A column-major D is read as its transpose. CUTLASS 2 computes that too, but CUTLASS 3 tiles the list's own m."""
+def _cutlass_originals(sources: list[str]) -> dict[Problem, Problem]:
     written: dict[Problem, Problem] = {}
-    for source in filter(os.path.isfile, sources):
-        written |= cutlass_list.originals(Path(source))
-    originals = [written.get(replace(p, batch_invariant=False), p) for p in problems]
-    return [
-        p if why_not_specialised(own, gpu) else replace(own, batch_invariant=p.batch_invariant)
-        for p, own in zip(problems, originals, strict=True)
-    ]
+    for path in map(Path, filter(os.path.exists, sources)):
+        if not (path.is_file() or path.is_dir()):
+            raise InvalidValueError(f"{path} is a pipe, but a workload for CUTLASS is read twice. Save it as a file.")
+        written |= cutlass_list.originals(path)
+    return written
 
 
 def _supported(problems: list[Problem], target: targets.Target, gpu: Gpu) -> list[Problem]:

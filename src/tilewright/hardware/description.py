@@ -92,9 +92,11 @@ def _gpu(row: dict[str, Any]) -> Gpu:
     if not isinstance(rates := row.get("tflops", {}), dict):
         raise InvalidValueError(f"tflops is {reprlib.repr(rates)}, but must be a table such as {{ fp16 = 989 }}.")
     for key, rate in rates.items():
+        if key in _KEYS:
+            raise InvalidValueError(f"{key} is inside the table tflops. Move it above the line [tflops].")
         if key not in Rates._fields:
             raise unknown("type in tflops", key, Rates._fields)
-        if rate != 0:
+        if rate != 0 or rate is False:
             _require_within(f"tflops.{key}", rate, *_TFLOPS)
     if "like" in row:
         if (kin := catalogue().get(_spelt(str(row["like"])))) is None:

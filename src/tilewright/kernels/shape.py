@@ -52,10 +52,10 @@ class Shape(NamedTuple):
         epilogue = problem.epilogue
         a_aligned, b_aligned, d_aligned = a == FULL_ALIGNMENT, b == FULL_ALIGNMENT, d == FULL_ALIGNMENT
         return cls(
-            m=problem.m,
-            n=n,
-            k=problem.k,
-            batch=problem.batch,
+            m=float(problem.m),
+            n=float(n),
+            k=float(problem.k),
+            batch=float(problem.batch),
             a_straddles=a_straddles,
             b_straddles=b_straddles,
             a_off_sector=a_off_sector,

@@ -56,7 +56,9 @@ def _ways(p: Problem) -> Iterator[list[tuple[str, Problem]]]:
         if any(size == getattr(p, name) or not 0 < size < 1 << 40 for name, size in sizes.items()):
             return []
         changes = " and ".join(f"{name} from {getattr(p, name)} to {size}" for name, size in sizes.items())
-        return [(f"{verb} {changes}", replace(p, **sizes))]  # type: ignore[arg-type]
+        realigned = ", in aligned arrays" * (verb == "pad" and p.alignment is not None)
+        changed = replace(p, alignment=None) if realigned else p
+        return [(f"{verb} {changes}{realigned}", replace(changed, **sizes))]  # type: ignore[arg-type]
 
     for names in ("m", "n", "k", "nk"):
         yield [x for step in _STEPS for x in resized("pad", **{n: round_up(getattr(p, n), step) for n in names})]

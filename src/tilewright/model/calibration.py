@@ -34,7 +34,9 @@ class Calibration:
     constants: Mapping[str, Any]  # each family's, by its name
 
     def fits(self, gpu: Gpu) -> bool:
-        return self.gpu == gpu.name and self.traits.matches(gpu.traits)
+        """Not a description that only borrows the name of a GPU in the catalogue."""
+        genuine = hardware.catalogue().get(gpu.name, gpu) == gpu
+        return genuine and self.gpu == gpu.name and self.traits.matches(gpu.traits)
 
 
 def directory() -> Path:

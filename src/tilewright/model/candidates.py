@@ -25,14 +25,18 @@ def tables(problem: Problem, gpu: Gpu, core: bool = False) -> list[Table]:
     unaligned = "A" * (a < FULL_ALIGNMENT) + "B" * (b < FULL_ALIGNMENT)
     split = hopper_rules.invariant_split(problem.n, problem.k) if invariant else None
     hopper = _hopper(gpu, problem.layout, unaligned, split, core)
-    return [hopper] if invariant else [hopper, _simt(gpu, None)]
+    return hopper if invariant else [*hopper, _simt(gpu, None)]
 
 
 @functools.cache
-def _hopper(gpu: Gpu, layout: str, unaligned: str, split: int | None, core: bool) -> Table:
+def _hopper(gpu: Gpu, layout: str, unaligned: str, split: int | None, core: bool) -> list[Table]:
+    """One table, or none where nothing fits the GPU."""
     configs = _core(gpu, layout) if core else hopper_space.space(layout, unaligned, gpu)
-    suited = (config for config in configs if hopper_space.suits(config, layout, unaligned))
-    return Table([config for config in suited if split is None or (config.split_k == split and not config.stream)])
+    suited = (
+        config for config in configs if hopper_space.suits(config, layout, unaligned) and config.cluster <= gpu.sms
+    )
+    kept = [config for config in suited if split is None or (config.split_k == split and not config.stream)]
+    return [Table(kept)] if kept else []
 
 
 @functools.cache

@@ -23,7 +23,7 @@ from tilewright.runtime.present import GpuName, resolve_gpu
 
 MAX_BYTES = 8 << 40  # of a problem's matrices together: dozens of times the largest GPU's memory
 # A plan keeps its config for any m, and a large m is far slower on CUDA cores. So a near tie goes to tensor cores.
-_CLEAR_WIN = 1.25
+_CLEAR_WIN, _SLIGHT_US = 1.25, 0.6
 _POOL = 12  # times as many configs as a shortlist needs
 _HANDICAPS = np.array([0.005, 0.01, 0.02])  # of log time, for each level of a lineage that two configs share
 
@@ -122,8 +122,16 @@ def untuned(problem: Problem, gpu: Gpu) -> Estimate:
     """The best of a small fixed set, which bounds how many kernels a program can ever compile."""
     query = query_of(problem, gpu)
     first, *others = (search.best(query, [t], 1)[0] for t in candidates.tables(problem, gpu, core=True))
-    time_us, config = min([first, *(pair for pair in others if pair[0] * _CLEAR_WIN < first[0])], key=lambda p: p[0])
+    time_us, config = min(
+        [first, *(pair for pair in others if (pair[0] + _SLIGHT_US) * _CLEAR_WIN < first[0])], key=lambda p: p[0]
+    )
     return Estimate(config, time_us, query)
+
+
+def require_work(problem: Problem) -> Problem:
+    if problem.empty:
+        raise InvalidValueError(f"{problem} has no work to time: m, n, k and batch must each be at least 1.")
+    return problem
 
 
 def _ours(config: Any, keys: Mapping[str, str]) -> Any:
@@ -137,8 +145,7 @@ def _ours(config: Any, keys: Mapping[str, str]) -> Any:
 def _checked(problem: Any, gpu: GpuName, target: Target) -> Query:
     if not isinstance(problem, Problem):
         raise InvalidTypeError(f"problem is {problem!r}, but must be a tw.Problem, such as tw.Problem(16, 4096, 4096).")
-    if problem.empty:
-        raise InvalidValueError(f"{problem} has no work to time: m, n, k and batch must each be at least 1.")
+    require_work(problem)
     record = resolve_gpu(gpu)
     target.require_supported(problem, record)
     query = query_of(canonical(problem) if target is NATIVE and _may_be_blurred(problem) else problem, record, target)

@@ -16,6 +16,7 @@ from tilewright.kernels.triton import space as triton_space
 from tilewright.kernels.triton.config import TritonConfig
 from tilewright.model import candidates, cutlass
 from tilewright.problem import Problem, dtypes
+from tilewright.problem.gemm import FULL_ALIGNMENT
 
 
 class Target(NamedTuple):
@@ -73,10 +74,13 @@ def _foreign(
         sizes = {dtypes.DTYPES[dtype].bits for dtype in (problem.dtype, problem.b_dtype)}
         if problem.b_dtype != problem.dtype and (sizes != {8} or "int8" in (problem.dtype, problem.b_dtype)):
             return f"the operands are {problem.dtype} and {problem.b_dtype}, but must be of one type, or both FP8"
+        if problem.precision not in (None, "tf32" if problem.dtype == "fp32" else "fast" if sizes == {8} else None):
+            return f"precision is {problem.precision!r}, but only 'tf32' for fp32 and 'fast' for FP8 are modelled"
         return rules.why_unsupported(problem, gpu)  # type: ignore[no-any-return]
 
     def tables(problem: Problem, gpu: Gpu) -> list[Table]:
-        key = (gpu, problem.dtype, problem.precision, problem.batch_invariant, Shape.of(problem, gpu)[VARYING:])
+        alignment, kind = problem.alignment or problem.contiguous_alignment, Shape.of(problem, gpu)[VARYING:]
+        key = (gpu, problem.dtype, problem.precision, problem.batch_invariant, min(alignment) == FULL_ALIGNMENT, kind)
         if key not in known:
             configs = space(problem, gpu)
             reasons = rules.why_each_illegal(configs, problem, gpu)

@@ -123,7 +123,7 @@ def price(s: Shape, t: Table, gpu: Gpu, c: Constants, choose: bool) -> Times:
         + s.output_bytes / waves * (cycle / (c.write_bytes_per_cycle * gpu.sms)),
     }
     contending = {
-        "tensor cores": tensor * slowdown,
+        "arithmetic": tensor * slowdown,
         "shared memory": shared * slowdown,
         "issue": issue,
         "SM's link": link,

@@ -14,6 +14,8 @@ from tilewright.problem.gemm import canonical_layout
 
 # An argument's name, a fixed size, or a function of all the arguments.
 Size = str | int | Callable[[Mapping[str, Any]], int]
+TRAITS = ("batch", "dtype", "layout", "precision", "persistent", "tma")
+_PRECISIONS = ("tf32", "ieee")  # as tl.dot names them
 
 
 @dataclass(frozen=True)
@@ -30,11 +32,19 @@ class Signature:
     persistent: bool = False
     tma: bool = False
 
+    @classmethod
+    def of(cls, m: Size, n: Size, k: Size, traits: Mapping[str, Any]) -> "Signature":
+        for name in traits.keys() - set(TRAITS):
+            raise unknown("option", name, TRAITS)
+        return cls(m, n, k, **traits)
+
     def __post_init__(self) -> None:
         for name, size in self.sizes.items():
             if not (isinstance(size, str | int) or callable(size)):
                 raise InvalidTypeError(f"{name} is {size!r}, but must be the name of the kernel's argument for it.")
-        Problem(1, 1, 1, dtype=self.dtype or "bf16", layout=self.layout or "nt", precision=self.precision)
+        Problem(1, 1, 1, dtype=self.dtype or "bf16", layout=self.layout or "nt")
+        if self.precision not in (None, *_PRECISIONS):
+            raise unknown("precision", self.precision, _PRECISIONS)
 
     @property
     def sizes(self) -> dict[str, Size]:
@@ -56,7 +66,7 @@ class Signature:
         operands = [*tensors, None, None]
         layout = self.layout or _letter(operands[0], m, k, "n") + _letter(operands[1], k, n, "t")
         # tl.dot narrows FP32 unless it is told not to.
-        precision = self.precision or ("tf32" if dtype == "fp32" else None)
+        precision = "tf32" if dtype == "fp32" and self.precision != "ieee" else None
         return Problem(m, n, k, batch=batch, dtype=dtype, layout=canonical_layout(layout), precision=precision)
 
 

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import fields, replace
+from dataclasses import replace
 from typing import Any
 
 from tilewright.errors import InvalidValueError, UnsupportedError, unknown
@@ -13,7 +13,7 @@ from tilewright.model import Estimate, ranking, targets
 from tilewright.problem import Problem
 from tilewright.problem.gemm import whole_number
 from tilewright.runtime.present import GpuName, resolve_gpu
-from tilewright.triton.calls import Signature, Size
+from tilewright.triton.calls import TRAITS, Signature, Size
 
 Names = Mapping[str, str] | None
 
@@ -34,7 +34,7 @@ def early_config_prune(
     `dtype` or `layout` is given. Other `traits` are `batch`, `precision`, and `persistent` or `tma` for a kernel that
     is so in every config. `names` is as in `tw.suggest`.
     """
-    signature, top, keys = Signature(m, n, k, **traits), whole_number("top", top, least=1), meta.keys(names)
+    signature, top, keys = Signature.of(m, n, k, traits), whole_number("top", top, least=1), meta.keys(names)
 
     def prune(configs: Sequence[Any], named_args: Mapping[str, Any], **kwargs: Any) -> list[Any]:
         arguments = {**named_args, **kwargs}
@@ -55,7 +55,7 @@ def perf_model(
 
     The arguments are those of `early_config_prune`, which is quicker, since it sees all the configs at once.
     """
-    signature, keys = Signature(m, n, k, **traits), meta.keys(names)
+    signature, keys = Signature.of(m, n, k, traits), meta.keys(names)
 
     def predict(**arguments: Any) -> float:
         estimates, _ = _judged(signature.problem(arguments), gpu, [signature.config(arguments, keys)])
@@ -93,7 +93,7 @@ def autotune(
     With no `configs`, it ranks all that suit the kernel's block sizes. `options` are the traits that
     `early_config_prune` takes, and any others go to `triton.autotune`.
     """
-    traits = {field.name: options.pop(field.name) for field in fields(Signature) if field.name in options}
+    traits = {name: options.pop(name) for name in TRAITS if name in options}
     prune, batch = early_config_prune(m, n, k, top=top, gpu=gpu, names=names, **traits), traits.get("batch", 1)
     sizes = [size for size in (m, n, k, batch) if isinstance(size, str)]
     if "prune_configs_by" in options:

@@ -48,6 +48,8 @@ def _as_written(document: Document, reading: Reading) -> Iterator[tuple[Problem,
             problem, column_major = _problem(item)
             if "dtype_acc" in item and _type("dtype_acc", item) != (usual := dtypes.DTYPES[problem.dtype].accumulator):
                 reading.notice(document.name, f"dtype_acc {item['dtype_acc']} is read as {usual}.")
+            if problem.epilogue.c and "dtype_c" in item and _type("dtype_c", item) != problem.out_dtype:
+                reading.notice(document.name, f"dtype_c {item['dtype_c']} is read as D's type, {problem.out_dtype}.")
         if others := [key for key in item if key not in (*_REQUIRED, *_OPTIONAL, "operation")]:
             reading.notice(document.name, rows.ignored(others, "key"))
         yield problem, column_major
@@ -64,6 +66,10 @@ def _problem(item: dict[str, Any]) -> tuple[Problem, bool]:
     if type(beta := item.get("beta", 0)) not in (int, float):
         raise WorkloadError(f"beta is {reprlib.repr(beta)}, but must be a number.")
     m, n, k, batch = (cells.size(key, item.get(key, 1)) for key in ("m", "n", "k", "batch_count"))
+    fast = _type("dtype_a", item) in ("e4m3", "e5m2") and cells.flag("use_fast_acc", item.get("use_fast_acc", True))
+    for key in ("alignment_a", "alignment_b"):
+        if (elements := cells.size(key, item.get(key, 1))) & (elements - 1):
+            raise WorkloadError(f"{key} is {elements}, but must be a power of two, in elements.")
     problem = Problem(
         m,
         n,
@@ -73,7 +79,7 @@ def _problem(item: dict[str, Any]) -> tuple[Problem, bool]:
         b_dtype=_type("dtype_b", item),
         out_dtype=_type("dtype_d", item),
         layout="".join("n" if letter == "t" else "t" for letter in letters[:2]),
-        precision="tf32" if _is_tf32(item["dtype_a"]) else None,
+        precision="tf32" if any(_is_tf32(item[key]) for key in ("dtype_a", "dtype_b")) else "fast" if fast else None,
         epilogue="c" if beta else None,
     )
     # The list's alignments are in elements. They can only lower what the sizes allow.

@@ -21,8 +21,6 @@ def why_unsupported(problem: Problem, gpu: Gpu) -> str | None:
         return (
             f"the layout is {problem.layout}, but CUTLASS needs K contiguous in {problem.dtype} operands, which is nt"
         )
-    if problem.precision not in (None, "tf32", "fast"):
-        return f"precision is {problem.precision!r}, but only 'tf32' and 'fast' are modelled for CUTLASS"
     return None
 
 
@@ -47,8 +45,8 @@ def _broken_rules(c: CutlassConfig, problem: Problem, gpu: Gpu) -> Iterator[str]
     if c.specialised:
         if c.tile_m % (step := 16 * c.warps) or c.tile_n % 8 or max(c.tile_m, c.tile_n) > 256:
             yield f"a {c.schedule} tile needs an M that is a multiple of {step} and an N of 8, both up to 256"
-        if c.cluster_m * c.cluster_n > _MAX_CLUSTER:
-            yield f"a cluster may have at most {_MAX_CLUSTER} blocks"
+        if c.cluster_m * c.cluster_n > (most := min(_MAX_CLUSTER, gpu.sms)):
+            yield f"a cluster may have at most {most} blocks"
     else:
         if any(side & (side - 1) or side < 32 for side in (c.tile_m, c.tile_n)):
             yield "a multistage tile needs an M and an N that are powers of two, from 32"

@@ -12,7 +12,7 @@ _SPELLINGS = {
     **{f"block_{x}": f"block{x} blocksize{x} {x}block {x}blocksize tile{x} tilesize{x} b{x} blk{x}" for x in "mnk"},
     "num_warps": "numwarps",
     "num_stages": "numstages",
-    "group_m": "groupm groupsizem",
+    "group_m": "groupm groupsizem groupsize",
     "split_k": "splitk numsplitk ksplit numksplit",
     "persistent": "persistent ispersistent",
     "tma": "tma usetma",

@@ -17,8 +17,6 @@ _MAX_THREADS = 1024
 def why_unsupported(problem: Problem, gpu: Gpu) -> str | None:
     if problem.dtype == "e2m1":
         return "the operands are e2m1, but tl.dot takes types of 8 bits or more"
-    if problem.precision not in (None, "tf32", "fast"):
-        return f"precision is {problem.precision!r}, but only 'tf32' and 'fast' are modelled for Triton"
     return None
 
 
