@@ -46,7 +46,7 @@ class Shape(NamedTuple):
     def of(cls, problem: Problem, gpu: Gpu) -> "Shape":
         bytes_each, out_bytes = dtypes.DTYPES[problem.dtype].bits / 8, dtypes.itemsize(problem.out_dtype)
         a_length, b_length, n = problem.row_lengths
-        a, b, d = problem.alignment or problem.contiguous_alignment
+        a, b, d = problem.alignments
         a_straddles, a_off_sector = _misplaced(a_length * bytes_each, a)
         b_straddles, b_off_sector = _misplaced(b_length * bytes_each, b)
         epilogue = problem.epilogue

@@ -5,9 +5,7 @@ A file is JSON, with one target's constants for one GPU. Its timings lie beside 
 
 import functools
 import json
-import math
 import os
-import sys
 import uuid
 import warnings
 from collections.abc import Mapping
@@ -19,6 +17,7 @@ from tilewright import hardware
 from tilewright.errors import InvalidValueError, TilewrightWarning
 from tilewright.hardware import Gpu, Traits
 from tilewright.model.pricing import CALIBRATED
+from tilewright.runtime import files
 from tilewright.version import __version__
 
 FORMAT = 1
@@ -41,10 +40,7 @@ class Calibration:
 
 def directory() -> Path:
     """Where `tilewright calibrate` saves. It is not a cache: deleting it changes which configs are chosen."""
-    if chosen := os.environ.get("TILEWRIGHT_CALIBRATION"):
-        return Path(chosen)
-    base = os.environ.get("APPDATA" if sys.platform == "win32" else "XDG_DATA_HOME")
-    return Path(base or os.path.expanduser("~/.local/share")) / "tilewright"  # noqa: PTH111 (never raises without a home)
+    return files.user_folder("TILEWRIGHT_CALIBRATION", "APPDATA", "XDG_DATA_HOME", "~/.local/share")
 
 
 def file_name(gpu: str, target: str) -> str:
@@ -109,15 +105,8 @@ def require_writable(folder: Path) -> None:
 
 
 def replace_file(path: Path, content: bytes) -> None:
-    """Readers see the old content or the new, never a part."""
-    draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            draft.write_bytes(content)
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
+        files.replace(path, content)
     except OSError as error:
         raise InvalidValueError(f"{path} cannot be written: {str(error.strerror).lower()}.") from None
 
@@ -126,6 +115,6 @@ def _constants(pricing: Any, stored: Mapping[str, Any]) -> Any:
     known = {name: value for name, value in stored.items() if name in pricing.constants._fields}
     for name, value in known.items():
         low, high = pricing.range_of(name)
-        if type(value) not in (int, float) or not (math.isfinite(value) and low <= value <= high):
+        if type(value) not in (int, float) or not low <= value <= high:
             raise ValueError(f"{pricing.name}'s {name} is {value!r}, but must be between {low:g} and {high:g}")
     return pricing.constants(**known)

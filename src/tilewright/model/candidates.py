@@ -21,7 +21,7 @@ def tables(problem: Problem, gpu: Gpu, core: bool = False) -> list[Table]:
     invariant = problem.batch_invariant
     if problem.dtype not in hopper_rules.OPERAND_TYPES:
         return [_simt(gpu, simt_rules.invariant_ways(problem.k) if invariant else None)]
-    a, b, _ = problem.alignment or problem.contiguous_alignment
+    a, b, _ = problem.alignments
     unaligned = "A" * (a < FULL_ALIGNMENT) + "B" * (b < FULL_ALIGNMENT)
     split = hopper_rules.invariant_split(problem.n, problem.k) if invariant else None
     hopper = _hopper(gpu, problem.layout, unaligned, split, core)

@@ -125,7 +125,7 @@ def price(s: Shape, t: Table, gpu: Gpu, c: Constants, choose: bool) -> Times:
 
     step, limits = _step_us(t, w, gpu, c, crowded, doubled, idle)
     l2, dram = _l2_us(t, w, gpu, c), _dram_us(s, w, gpu, c, idle)
-    mainloop = in_waves(step, w.full_steps, w.last_steps, slowest(l2, dram), w.last_share)
+    mainloop = in_waves(step * w.full_steps, step * w.last_steps, slowest(l2, dram), w.last_share)
 
     alone = _finishing_cycles(s, t, w, c) * cycle
     finish = loosely_slowest(alone, _writing_us(s, t, gpu, c) * each_round)
@@ -173,10 +173,6 @@ def _repack_us(w: Work, gpu: Gpu, c: Constants) -> Column:
     return (w.a.copies + w.b.copies) * c.repack_launch_us + traffic
 
 
-def _gathering_cycles(t: Table, c: Constants) -> Column:
-    return (t["gathered_rows"] > 0) * c.gather_cycles + t["gathered_rows"] * c.gather_cycles_per_row
-
-
 def _needs_both_halves(w: Work) -> Column:
     """Whether the next kernel would have to share some SMs with this one, or wait for them."""
     return w.clusters > w.places / 2
@@ -217,7 +213,7 @@ def _step_us(
 
     pairing = 1 - (w.resident - 1) * (c.pairing_gain / (1 + c.pairing_gain))
     issue = c.step_cycles * cycle
-    gathering = _gathering_cycles(t, c) * cycle
+    gathering = ((t["gathered_rows"] > 0) * c.gather_cycles + t["gathered_rows"] * c.gather_cycles_per_row) * cycle
     link = sum(x.rows * (1 + x.off_sector * c.off_sector_link_loss) for x in (w.a, w.b)) * (
         LINE / c.sm_bytes_per_cycle * cycle
     )

@@ -79,8 +79,8 @@ def _foreign(
         return rules.why_unsupported(problem, gpu)  # type: ignore[no-any-return]
 
     def tables(problem: Problem, gpu: Gpu) -> list[Table]:
-        alignment, kind = problem.alignment or problem.contiguous_alignment, Shape.of(problem, gpu)[VARYING:]
-        key = (gpu, problem.dtype, problem.precision, problem.batch_invariant, min(alignment) == FULL_ALIGNMENT, kind)
+        aligned, kind = min(problem.alignments) == FULL_ALIGNMENT, Shape.of(problem, gpu)[VARYING:]
+        key = (gpu, problem.dtype, problem.precision, problem.batch_invariant, aligned, kind)
         if key not in known:
             configs = space(problem, gpu)
             reasons = rules.why_each_illegal(configs, problem, gpu)

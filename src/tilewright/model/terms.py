@@ -37,7 +37,7 @@ def loosely_slowest(*parts: Column) -> Column:
     return np.sqrt(added(*map(np.square, parts)))
 
 
-def in_waves(step: Column, full_steps: Column, last_steps: Column, shared: Column, last_share: Column) -> Column:
-    """A mainloop, from the time that an SM needs for a step and that the GPU's shared resources need in all."""
-    last = shared * last_share
-    return slowest(step * full_steps, shared - last) + slowest(step * last_steps, last)
+def in_waves(full: Column, last: Column, shared: Column, last_share: Column) -> Column:
+    """A mainloop, from an SM's times for the full waves and the last, and the GPU's shared resources' for them all."""
+    shared_last = shared * last_share
+    return slowest(full, shared - shared_last) + slowest(last, shared_last)

@@ -109,10 +109,15 @@ class Problem:
         )
 
     @property
+    def alignments(self) -> tuple[int, ...]:
+        """Of A, B and D, whether given or not."""
+        return self.alignment or self.contiguous_alignment
+
+    @property
     def operands(self) -> tuple[Operand, ...]:
         """A, B and D."""
         transposed = (self.layout[0] == "t", self.layout[1] == "t", False)
-        return tuple(map(Operand, self._dtypes, transposed, self.alignment or self.contiguous_alignment))
+        return tuple(map(Operand, self._dtypes, transposed, self.alignments))
 
     @property
     def _dtypes(self) -> tuple[str, str, str]:

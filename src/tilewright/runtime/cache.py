@@ -7,11 +7,9 @@ the same bytes. A cache that cannot be written only costs time.
 
 import contextlib
 import hashlib
-import os
-import sys
-import uuid
 from pathlib import Path
 
+from tilewright.runtime import files
 from tilewright.runtime.device import Compiler
 from tilewright.runtime.kernel import Kernel
 
@@ -19,10 +17,7 @@ _CHECKSUM_BYTES = 32
 
 
 def directory() -> Path:
-    if chosen := os.environ.get("TILEWRIGHT_CACHE"):
-        return Path(chosen)
-    base = os.environ.get("LOCALAPPDATA" if sys.platform == "win32" else "XDG_CACHE_HOME")
-    return Path(base or os.path.expanduser("~/.cache")) / "tilewright"  # noqa: PTH111 (never raises without a home)
+    return files.user_folder("TILEWRIGHT_CACHE", "LOCALAPPDATA", "XDG_CACHE_HOME", "~/.cache")
 
 
 def binary(kernel: Kernel, arch: str, compiler: Compiler) -> bytes:
@@ -32,14 +27,8 @@ def binary(kernel: Kernel, arch: str, compiler: Compiler) -> bytes:
         if (cached := unseal(path.read_bytes())) is not None:
             return cached
     image = compiler.compile(kernel, arch)
-    draft = path.with_suffix(f".{uuid.uuid4().hex}.tmp")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        draft.write_bytes(seal(image))
-        draft.replace(path)
-    except OSError:
-        with contextlib.suppress(OSError):
-            draft.unlink()
+    with contextlib.suppress(OSError):
+        files.replace(path, seal(image))
     return image
 
 

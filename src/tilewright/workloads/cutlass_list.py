@@ -95,7 +95,7 @@ def _problem(item: dict[str, Any]) -> tuple[Problem, bool]:
 
 def _transposed(p: Problem) -> Problem:
     layout = "".join("n" if letter == "t" else "t" for letter in p.layout[::-1])
-    a, b, d = p.alignment or p.contiguous_alignment
+    a, b, d = p.alignments
     return replace(p, m=p.n, n=p.m, dtype=p.b_dtype, b_dtype=p.dtype, layout=layout, alignment=(b, a, d))
 
 

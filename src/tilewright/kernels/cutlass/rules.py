@@ -29,7 +29,7 @@ def why_not_specialised(problem: Problem, gpu: Gpu) -> str | None:
         return f"its schedule is modelled on Hopper and data-centre Blackwell GPUs, and {gpu.name} is {gpu.arch}"
     if problem.dtype == "fp64" or (problem.dtype == "fp32" and problem.precision != "tf32"):
         return f"its schedule has no kernel for {problem.dtype} at full precision"
-    if min(operand.alignment for operand in problem.operands) < FULL_ALIGNMENT:
+    if min(problem.alignments) < FULL_ALIGNMENT:
         return f"its schedule uses TMA, which needs every row of A, B and D to start on {FULL_ALIGNMENT} bytes"
     return None
 

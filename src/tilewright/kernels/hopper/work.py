@@ -68,10 +68,6 @@ def cluster_places(cluster: Column, gpu: Gpu) -> Column:
     return np.maximum(1, np.where(cluster <= 2, gpu.sms // cluster, larger))
 
 
-def tensor_cycles(s: Shape, t: Table, gpu: Gpu) -> Column:
-    return t["tile_elements"] * (2 * LINE / s.itemsize / gpu.flops_per_sm_cycle(s.tflops))
-
-
 def count(s: Shape, t: Table, gpu: Gpu) -> Work:
     (tile_m, tile_n), split = _along_m_and_n(t, "tile"), t["split_k"]
     down, across, all_cells = np.ceil(s.m / tile_m), np.ceil(s.n / tile_n), cells(s, t)
@@ -100,7 +96,7 @@ def count(s: Shape, t: Table, gpu: Gpu) -> Work:
         last_steps=last_rounds * last_steps,
         last_share=last / all_cells,
         total_steps=s.batch * down * across * k_blocks,
-        tensor_cycles=tensor_cycles(s, t, gpu),
+        tensor_cycles=t["tile_elements"] * (2 * LINE / s.itemsize / gpu.flops_per_sm_cycle(s.tflops)),
         a=_loads(s, t, "a", s.m, down, np.minimum(across, sms)),
         b=_loads(s, t, "b", s.n, across, np.minimum(down, sms)),
         read_bytes=s.operand_bytes + reread_bytes(s, gpu, wave_span),
