@@ -36,8 +36,11 @@ def test_gradients_are_never_dropped(torch, operands):
     with torch.inference_mode():
         assert torch.equal(tw.matmul(a, weight, out=torch.empty_like(a @ b)), a @ b)
     for keywords in ({"b": weight}, {"b": b, "bias": bias}, {"b": b, "alpha": torch.ones((), requires_grad=True)}):
-        with pytest.raises(tw.UnsupportedError, match="needs a gradient"):
-            tw.matmul(a, keywords.pop("b"), **keywords)
+        assert tw.matmul(a, keywords.pop("b"), **keywords).requires_grad
+    with pytest.raises(tw.InvalidTypeError, match="a is a ndarray"):
+        tw.matmul(np.ones((1, 1)), np.ones((1, 1)), alpha=torch.ones((), requires_grad=True))
+    with pytest.raises(tw.TilewrightError, match="no strided memory"):
+        torch.func.grad(lambda w: tw.matmul(a, w).sum())(b)
     with torch.autograd.forward_ad.dual_level(), pytest.raises(tw.UnsupportedError, match="needs a gradient"):
         tw.matmul(torch.autograd.forward_ad.make_dual(a, a), b)
     with pytest.raises(tw.TilewrightError, match="no strided memory"):
@@ -53,30 +56,9 @@ def test_autograd_notices_an_overwritten_out(torch, operands):
         loss.backward()
 
 
-def test_autocast_is_refused_where_it_would_cast(torch, operands):
-    a, b = operands
-    with torch.autocast(a.device.type, torch.bfloat16):
-        assert torch.equal(tw.matmul(a, b), a @ b)
-        with pytest.raises(tw.UnsupportedError, match="autocast"):
-            tw.matmul(a.half(), b.half())
-
-
-@pytest.mark.filterwarnings("ignore")
-def test_torch_compile_runs_it_eagerly_and_tracing_is_refused(torch, operands):
-    a, b = operands
-    plan = tw.plan(a, b)
-    compiled = torch.compile(lambda x: tw.matmul(x + 1, b) * 2 + plan(x, b), backend="eager")
-    for x in (a, -a, a[:3]):
-        assert torch.equal(compiled(x), (x + 1) @ b * 2 + x @ b)
-    with pytest.raises(tw.UnsupportedError, match="trace"):
-        torch.jit.trace(lambda x: tw.matmul(x, b), a)
-    with pytest.raises(tw.UnsupportedError, match="tracing"):
-        torch.fx.experimental.proxy_tensor.make_fx(lambda x: tw.matmul(x, b))(a)
-
-
 def test_tensors_without_plain_memory_are_refused(torch, operands):
     a, b = operands
-    with pytest.raises(tw.UnsupportedError, match="meta device"):
+    with pytest.raises(tw.InvalidValueError, match="b is on meta"):
         tw.matmul(a, b.to("meta"))
     with pytest.raises(tw.InvalidTypeError, match="no strided memory"):
         tw.matmul(a.to_sparse(), b)

@@ -57,7 +57,7 @@ __all__ = [
 
 # Searched in this order at a name's first use, so that a program loads only the layers that it needs.
 _HOMES = ("problem", "workloads", "model", "library", "ops.matmul", "tuning.tuner", "tuning.calibrator")
-_ADAPTERS = ("triton",)
+_ADAPTERS = ("torch", "triton")
 
 
 def __getattr__(name: str) -> Any:

@@ -9,6 +9,7 @@ from tilewright.library import active
 from tilewright.ops.dispatch import Dispatcher, host_number
 from tilewright.ops.request import Options, Request
 from tilewright.problem import Problem
+from tilewright.runtime.arrays import Indirect
 
 _run = Dispatcher().run
 
@@ -82,9 +83,8 @@ class Plan:
         self.problem: Problem = call.request.problem
         self._options = options._replace(out_dtype=self.problem.out_dtype, config=self.config)
         self._dispatcher.run(a, b, c, alpha, beta, bias, out, self._options, execute=False)  # as its calls will ask
-        self._alpha = host_number(alpha, "alpha")
-        self._beta = None if beta is None else host_number(beta, "beta")
         self._arrays = sorted(call.request.product.inputs.keys() - {"a", "b"})
+        self._alpha, self._beta = self._number(alpha, "alpha"), None if beta is None else self._number(beta, "beta")
 
     def __call__(
         self,
@@ -114,6 +114,13 @@ class Plan:
 
     def __repr__(self) -> str:
         return f"<Plan for {self.problem}: {self.config or 'CPU'}>"
+
+    def _number(self, scalar: Any, name: str) -> float | complex | None:
+        try:
+            return host_number(scalar, name)
+        except Indirect:  # keeping its value would lose its gradient
+            self._arrays.append(name)
+            return None
 
     def _admit(self, request: Request) -> None:
         if self._first is None:

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from tilewright.errors import InvalidTypeError
-from tilewright.runtime.arrays.kind import Kind, Spec
+from tilewright.runtime.arrays.kind import Indirect, Kind, Spec
 
-__all__ = ["KINDS", "Kind", "Spec", "find_kind", "kind_of"]
+__all__ = ["KINDS", "Indirect", "Kind", "Spec", "find_kind", "kind_of"]
 
 KINDS: dict[type, Kind] = {}  # by the array's class. An entry added here teaches the package a new kind of array
 

@@ -13,6 +13,10 @@ from tilewright.runtime.device import Device
 Allocator = Callable[[], tuple[Any, int]]
 
 
+class Indirect(Exception):
+    """The array's own library must see this call, to differentiate, cast or trace it."""
+
+
 class Spec(NamedTuple):
     shape: tuple[int, ...]
     strides: tuple[int, ...]  # in elements

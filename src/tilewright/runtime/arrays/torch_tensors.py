@@ -1,14 +1,15 @@
-"""torch tensors. Whatever would lose a gradient or a trace without a word is refused."""
+"""torch tensors. A call that would lose a gradient, a cast or a trace is sent through torch's dispatcher instead."""
 
 from typing import Any
 
 import torch
+from torch._subclasses import FakeTensor
 from torch.autograd import forward_ad
 
 from tilewright.errors import InvalidTypeError, UnsupportedError
 from tilewright.problem import dtypes
 from tilewright.problem.view import Slot, View
-from tilewright.runtime.arrays.kind import Allocator, Kind, Spec, element_type
+from tilewright.runtime.arrays.kind import Allocator, Indirect, Kind, Spec, element_type
 
 # Private, but the code that torch's own compiler writes relies on them, and their public forms cost microseconds.
 _raw_stream: Any = getattr(torch._C, "_cuda_getCurrentRawStream", None)
@@ -22,11 +23,16 @@ _Tensor = torch.Tensor
 class TorchKind(Kind):
     name = "torch tensor"
 
+    def __init__(self, in_operator: bool = False) -> None:
+        """Inside our operator, torch has seen the call already."""
+        self._in_operator = in_operator
+
     def read(self, array: Any, name: str) -> tuple[Any, int, Any]:
         if not isinstance(array, _Tensor):
             raise self.foreign(array, name)
-        if (array.requires_grad and torch.is_grad_enabled()) or _in_special_mode():
-            _refuse_lost_effects(array, name)
+        special = (array.requires_grad and torch.is_grad_enabled()) or _in_special_mode()
+        if (special or isinstance(array, FakeTensor)) and not self._in_operator and _concerns_torch(array, name):
+            raise Indirect
         dtype = array.dtype
         if array.is_neg() or (dtype.is_complex and array.is_conj()):
             if name == "out":
@@ -36,7 +42,7 @@ class TorchKind(Kind):
             address = array.data_ptr()
             return (array.shape, array.stride(), dtype, array.device, address & 15, not address), address, array
         except RuntimeError as error:
-            raise _no_memory(name) from error
+            raise no_memory(name) from error
 
     def read_operands(self, a: Any, b: Any) -> tuple[Any, int, int, Any]:
         """Ordinary GPU tensors take a short cut: every attribute that is read shows in the cost of a call."""
@@ -59,12 +65,13 @@ class TorchKind(Kind):
 
     def spec(self, signature: Any, name: str) -> Spec:
         shape, strides, dtype, device, misalignment, null = signature
-        if torch.jit.is_tracing():  # a traced shape equals no other, so every traced call comes this way
-            raise UnsupportedError("torch.jit.trace would record this product as a constant: call it eagerly.")
+        # A traced shape equals no other, so every traced call comes this way.
+        if not self._in_operator and (torch.jit.is_tracing() or device.type == "meta"):
+            raise Indirect
         if device.type not in ("cpu", "cuda") or (device.type == "cuda" and torch.version.hip):
             raise UnsupportedError(f"{name} is on the {device} device, but must be on the CPU or an NVIDIA GPU.")
         if null and all(shape):
-            raise _no_memory(name)
+            raise no_memory(name)
         gpu = device.index if device.type == "cuda" else None
         return Spec(tuple(shape), strides, element_type(dtype, name), gpu, misalignment)
 
@@ -98,28 +105,32 @@ def _in_special_mode() -> Any:
     return forward_ad._current_level >= 0 or _autocasting() or _dispatch_modes()
 
 
-def _refuse_lost_effects(tensor: Any, name: str) -> None:
-    keys = torch._C._TorchDispatchModeKey
-    if any(torch._C._get_dispatch_mode(key) is not None for key in (keys.PROXY, keys.FAKE, keys.FUNCTIONAL)):
-        raise UnsupportedError("torch is tracing, as in make_fx, and cannot see this product: call it eagerly.")
-    if (tensor.requires_grad and torch.is_grad_enabled()) or forward_ad.unpack_dual(tensor).tangent is not None:
-        raise UnsupportedError(
-            f"{name} needs a gradient, but this product has no autograd. "
-            f"Call it under torch.no_grad() or torch.inference_mode(), or pass {name}.detach()."
-        )
-    place = tensor.device.type
-    if name in ("a", "b") and place in ("cpu", "cuda") and torch.is_autocast_enabled(place):
-        wanted = torch.get_autocast_dtype(place)
-        if tensor.is_floating_point() and tensor.dtype not in (wanted, torch.float64):
-            raise UnsupportedError(
-                f"{name} is {tensor.dtype} under autocast to {wanted}, but this product does not cast its operands. "
-                f"Pass {name}.to({wanted}), or call it outside autocast."
-            )
+def _concerns_torch(tensor: Any, name: str) -> bool:
+    if (tensor.requires_grad and torch.is_grad_enabled()) or _dispatch_modes() or isinstance(tensor, FakeTensor):
+        return True
+    return has_tangent(tensor) or (name in ("a", "b") and autocast_type(tensor) != tensor.dtype)
 
 
-def _no_memory(name: str) -> InvalidTypeError:
+def has_tangent(tensor: Any) -> bool:
+    return forward_ad._current_level >= 0 and forward_ad.unpack_dual(tensor).tangent is not None
+
+
+def autocast_type(operand: Any) -> Any:
+    """The type in which torch.matmul would take it."""
+    place = operand.device.type
+    eligible = place in ("cpu", "cuda") and operand.is_floating_point() and operand.dtype != torch.float64
+    return torch.get_autocast_dtype(place) if eligible and torch.is_autocast_enabled(place) else operand.dtype
+
+
+def outline(tensor: Any, name: str) -> Spec:
+    """Of a tensor that may have no memory. Storage starts on 16 bytes, so the offset tells the alignment."""
+    misalignment = tensor.storage_offset() * tensor.element_size() % 16
+    return Spec(tuple(tensor.shape), tensor.stride(), element_type(tensor.dtype, name), None, misalignment)
+
+
+def no_memory(name: str) -> InvalidTypeError:
     return InvalidTypeError(
-        f"{name} has no strided memory of its own, as with sparse, nested, fake, distributed and torch.func tensors. "
+        f"{name} has no strided memory of its own, as with sparse, nested, distributed and torch.func tensors. "
         "Pass a plain dense tensor."
     )
 

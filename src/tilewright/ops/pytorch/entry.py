@@ -1,0 +1,114 @@
+"""From tw.matmul's arguments to the operator's. torch.compile traces all of this."""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch._subclasses import FakeTensor
+
+from tilewright.errors import InvalidTypeError, InvalidValueError, UnsupportedError
+from tilewright.kernels import Config
+from tilewright.ops.dispatch import host_number
+from tilewright.ops.pytorch.operator import IN_OPERATOR, MATMUL
+from tilewright.ops.request import Options
+from tilewright.problem import dtypes
+from tilewright.runtime.arrays.torch_tensors import autocast_type, has_tangent, no_memory
+
+__all__ = ["IN_OPERATOR", "checked", "is_real", "matmul"]
+
+_NUMBERS = (int, float, complex, torch.SymInt, torch.SymFloat)
+
+
+class Arguments(NamedTuple):
+    a: Any
+    b: Any
+    c: Any
+    alpha: Any
+    beta: Any
+    bias: Any
+    out: Any
+
+
+def checked(a: Any, b: Any, c: Any, alpha: Any, beta: Any, bias: Any, out: Any) -> Arguments:
+    """With the operands cast as autocast asks. Whatever the operator would get wrong is refused."""
+    if not isinstance(a, torch.Tensor):
+        raise InvalidTypeError(f"alpha or beta is a tensor that torch is following, but a is a {type(a).__name__}.")
+    alpha, beta = _scalar(alpha, "alpha"), None if beta is None else _scalar(beta, "beta")
+    for name, array in (("a", a), ("b", b), ("c", c), ("bias", bias), ("out", out)):
+        if isinstance(array, torch.Tensor):
+            _check(array, name)
+        elif array is not None or name == "b":
+            raise IN_OPERATOR.foreign(array, name)
+    return Arguments(a.to(autocast_type(a)), b.to(autocast_type(b)), c, alpha, beta, bias, out)
+
+
+def is_real(tensor: Any) -> bool:
+    return not (torch.compiler.is_compiling() or torch.jit.is_tracing() or _has_no_values(tensor))
+
+
+def matmul(arguments: Arguments, options: Options, yields: bool) -> Any:
+    a, b, c, alpha, beta, bias, out = arguments
+    out_dtype = _torch_type(options.out_dtype)
+    if out is not None and out_dtype not in (None, out.dtype):
+        raise InvalidTypeError(f"out is {out.dtype}, but out_dtype is {out_dtype}: make them agree, or give only one.")
+    if options.batch_invariant not in (True, False):
+        raise InvalidTypeError(f"batch_invariant is {options.batch_invariant!r}, but must be True or False.")
+    alpha_tensor, alpha = (alpha, 1) if isinstance(alpha, torch.Tensor) else (None, alpha)
+    beta_tensor, beta = (beta, None) if isinstance(beta, torch.Tensor) else (None, beta)
+    result = MATMUL(
+        *(a, b, c, bias, alpha_tensor, beta_tensor, alpha, beta),
+        _text(options.activation, "activation"),
+        out_dtype if out is None else out.dtype,
+        _text(options.precision, "precision"),
+        bool(options.batch_invariant),
+        str(options.config) if isinstance(options.config, Config) else _text(options.config, "config"),
+        yields,
+    )
+    if out is None:
+        return result
+    if out.shape != result.shape or out.device != result.device:
+        raise InvalidValueError(
+            f"out has shape {tuple(out.shape)} on {out.device}, "
+            f"but the result has shape {tuple(result.shape)} on {result.device}."
+        )
+    return out.copy_(result)
+
+
+def _has_no_values(tensor: Any) -> bool:
+    return bool(tensor.is_meta) or isinstance(tensor, FakeTensor)
+
+
+def _check(tensor: Any, name: str) -> None:
+    if tensor.layout != torch.strided or tensor.is_nested:
+        raise no_memory(name)
+    if torch.compiler.is_dynamo_compiling():
+        return
+    if torch._C._functorch.is_functorch_wrapped_tensor(tensor):
+        raise no_memory(name)
+    if has_tangent(tensor):
+        raise UnsupportedError(f"{name} needs a gradient in forward mode, but this product has only reverse mode.")
+
+
+def _scalar(scalar: Any, name: str) -> Any:
+    if isinstance(scalar, torch.Tensor):
+        _check(scalar, name)
+    elif not isinstance(scalar, _NUMBERS):
+        if (number := host_number(scalar, name)) is None:
+            raise IN_OPERATOR.foreign(scalar, name)
+        return number
+    return scalar
+
+
+def _text(value: Any, name: str) -> str | None:
+    if value is None or isinstance(value, str):
+        return value
+    hint = ": pass its .config" if hasattr(value, "config") else ""
+    raise InvalidTypeError(f"{name} is a {type(value).__name__}, and not a name{hint}.")
+
+
+def _torch_type(dtype: Any) -> Any:
+    if dtype is None or isinstance(dtype, torch.dtype):
+        return dtype
+    name = dtypes.DTYPES[dtypes.canonical(dtype)].array_name
+    if not hasattr(torch, name):
+        raise InvalidTypeError(f"out_dtype is {dtype!r}, which torch lacks.")
+    return getattr(torch, name)

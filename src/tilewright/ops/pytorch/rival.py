@@ -1,0 +1,36 @@
+"""Leaves to torch the products that the library in use measured as faster there."""
+
+from typing import Any
+
+from tilewright.library import Entry
+from tilewright.library.active import Active
+from tilewright.ops.dispatch import Dispatcher
+from tilewright.ops.request import Options, Request
+from tilewright.runtime.arrays import Kind
+
+
+def is_faster_in_torch(entry: Entry | None) -> bool:
+    """Both times are from one race. An entry under batch_invariant has no rival, since torch cannot promise that."""
+    if entry is None or entry.cublas_us is None or entry.problem.batch_invariant:
+        return False
+    return entry.cublas_us < entry.time_us
+
+
+class Yielding(Dispatcher):
+    """Its `run` gives NotImplemented for such a product."""
+
+    yields = True
+
+    def _call_for(
+        self, request: Request, options: Options, kind: Kind, like: Any, allocates: bool, library: Active | None
+    ) -> Any:
+        if library is not None and request.gpu is not None:
+            entry = library.library.find(request.problem, kind.device(request.gpu).gpu)
+            if is_faster_in_torch(entry):
+                return _Declined()
+        return super()._call_for(request, options, kind, like, allocates, library)
+
+
+class _Declined:
+    def run(self, values: list[Any], out: Any) -> Any:
+        return NotImplemented

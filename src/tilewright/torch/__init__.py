@@ -1,0 +1,7 @@
+"""PyTorch models: route their products through Tilewright, or record them. Importing this registers the operator."""
+
+from tilewright.torch.models import optimize, restore
+from tilewright.torch.recording import Recording, record
+from tilewright.torch.summaries import Summary, summary
+
+__all__ = ["Recording", "Summary", "optimize", "record", "restore", "summary"]

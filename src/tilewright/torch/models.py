@@ -1,0 +1,114 @@
+"""Finds the modules of a model that multiply matrices, and swaps their `forward` in and out."""
+
+import dis
+import inspect
+from collections.abc import Iterator
+from typing import Any, NamedTuple, TypeVar
+
+import torch
+from torch import nn
+
+from tilewright.errors import InvalidTypeError, InvalidValueError
+from tilewright.torch.forwards import PRODUCT_NAMES, Conv1DForward, Forward, LinearForward, WatchedForward
+from tilewright.torch.routing import Policy
+
+Model = TypeVar("Model")
+
+_FUSED = "torch computes its products inside one function"
+_CLOSED = {
+    torch.jit.ScriptModule: "TorchScript does not run Python's forward",
+    torch.fx.GraphModule: "a traced graph rewrites its own forward",
+    nn.MultiheadAttention: _FUSED,
+    nn.RNNBase: _FUSED,
+    nn.RNNCellBase: _FUSED,
+    nn.Bilinear: _FUSED,
+    nn.modules.conv._ConvNd: "convolutions are not supported",
+}
+
+
+class Found(NamedTuple):
+    name: str
+    module: Any
+    way: type[Forward] | str  # how it is routed, or why it cannot be
+
+
+def optimize(model: Model, *, batch_invariant: bool = False, always: bool = False) -> Model:
+    """Route a model's matrix products through Tilewright, forward and backward. It changes in place, and is returned.
+
+    Its parameters, classes, hooks and state_dict stay as they were. Products that no kernel serves, or that are
+    faster in torch, stay with torch: `summary` says which and why. `always` routes the slower ones too, and so does
+    `batch_invariant`, which every routed product is then held to. `restore` undoes it.
+
+    >>> layer = optimize(nn.Linear(4, 2, bias=False), always=True)
+    >>> "tilewright" in layer(torch.ones(1, 4)).grad_fn.name()
+    True
+    """
+    for name, flag in (("batch_invariant", batch_invariant), ("always", always)):
+        if flag not in (True, False):
+            raise InvalidTypeError(f"{name} is {flag!r}, but must be True or False.")
+    policy = Policy(bool(batch_invariant), bool(always or batch_invariant))
+    if any(isinstance(module, nn.DataParallel) for _, module in _modules(model)):
+        raise InvalidValueError(
+            "the model has an nn.DataParallel, whose replicas would all use the first GPU's weights. "
+            "Use DistributedDataParallel."
+        )
+    for _, module, way in list(find(restore(model))):
+        if not isinstance(way, str):
+            module.forward = way(module, policy)
+    return model
+
+
+def restore(model: Model) -> Model:
+    """Give all of a model's products back to torch."""
+    for _, module in _modules(model):
+        if isinstance(forward := vars(module).get("forward"), Forward):
+            del module.forward
+            if forward.earlier is not None:
+                module.forward = forward.earlier
+    return model
+
+
+def find(model: Any) -> Iterator[Found]:
+    """A module that is closed to us stands for all that it holds."""
+    closed: set[int] = set()
+    for name, module in _modules(model):
+        if id(module) in closed:
+            continue
+        if reason := next((reason for kind, reason in _CLOSED.items() if isinstance(module, kind)), None):
+            if isinstance(module, nn.MultiheadAttention | torch.jit.ScriptModule):
+                closed |= set(map(id, module.modules()))
+            yield Found(name, module, reason)
+        elif way := _way(module):
+            yield Found(name, module, way)
+
+
+def is_matrix(parameter: Any) -> bool:
+    return not nn.parameter.is_lazy(parameter) and bool(parameter.dim() >= 2)
+
+
+def _modules(model: Any) -> Iterator[tuple[str, Any]]:
+    if not isinstance(model, nn.Module):
+        raise InvalidTypeError(f"model is a {type(model).__name__}, but must be a torch.nn.Module.")
+    yield from model.named_modules()
+
+
+def _way(module: Any) -> type[Forward] | None:
+    own, method = vars(module).get("forward"), type(module).forward
+    if isinstance(own, Forward):
+        return type(own)
+    conv1d = (method.__module__, method.__qualname__) == ("transformers.pytorch_utils", "Conv1D.forward")
+    if method is nn.Linear.forward or conv1d:
+        return WatchedForward if own is not None else Conv1DForward if conv1d else LinearForward
+    # Watching costs each operation some microseconds, so it is kept to modules that are likely to multiply.
+    if method.__module__.startswith("torch."):
+        return None
+    has_matrices = any(map(is_matrix, module.parameters(recurse=False)))
+    return WatchedForward if has_matrices or _names_a_product(method, module) else None
+
+
+def _names_a_product(method: Any, module: Any) -> bool:
+    code = getattr(inspect.unwrap(method), "__code__", None)
+    if code is None:
+        return False
+    names = PRODUCT_NAMES.intersection(code.co_names) - dict(module.named_children()).keys()
+    return bool(names) or any(step.argrepr in ("@", "@=") for step in dis.get_instructions(code))

@@ -1,0 +1,98 @@
+"""Captures the products that torch code runs, as a workload."""
+
+import contextlib
+import threading
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from tilewright.errors import TilewrightError, TilewrightWarning
+from tilewright.ops.pytorch.operator import MATMUL, request_of
+from tilewright.ops.pytorch.schema import Inputs
+from tilewright.problem import Problem, Workload
+
+_aten = torch.ops.aten
+_PLAIN = {_aten.mm, _aten.bmm, _aten.mv, _aten.dot, _aten._int_mm}
+_ADDING = {_aten.addmm, _aten.addmm_, _aten.baddbmm, _aten.baddbmm_, _aten.addmv, _aten.addmv_, _aten._addmm_activation}
+# These hold products that cannot be seen, or that a Problem cannot describe.
+_UNREAD = {"_scaled_mm", "_scaled_mm_v2", "_grouped_mm", "_scaled_grouped_mm", "addbmm", "_trilinear", "_cudnn_rnn"}
+_UNREAD |= {"_native_multi_head_attention", "_transformer_encoder_layer_fwd", "mkldnn_rnn_layer"}
+
+
+class Recording(Workload):
+    """A workload that grows while its `with` block runs."""
+
+    def _add(self, problem: Problem) -> None:
+        self._counts[problem] = self._counts.get(problem, 0) + 1
+
+
+@contextlib.contextmanager
+def record() -> Iterator[Recording]:
+    """Capture the matrix products of any torch code, backward passes included, with their counts.
+
+    On the meta device this needs neither a GPU nor memory for the weights.
+
+    >>> with record() as workload:
+    ...     _ = torch.nn.Linear(64, 32, device="meta")(torch.empty(4, 8, 64, device="meta"))
+    >>> print(*workload)
+    32x32x64 fp32 nt epilogue=bias
+    """
+    recorder = _Recorder()
+    with recorder:
+        yield recorder.workload
+    for what, count in recorder.skipped.items():
+        warnings.warn(f"{count} calls were not recorded: {what}", TilewrightWarning, stacklevel=3)
+
+
+class _Recorder(TorchDispatchMode):  # type: ignore[misc]
+    def __init__(self) -> None:
+        super().__init__()
+        self.workload, self._lock = Recording(), threading.Lock()  # each device's backward pass has a thread
+        self.skipped: dict[str, int] = {}
+
+    def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        # Under inference_mode, linear, matmul and einsum arrive whole.
+        if torch.is_inference_mode_enabled() and _is_composite(function):
+            with self:
+                return function._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
+        result = function(*args, **kwargs)
+        with self._lock:
+            try:
+                if inputs := _inputs(function, args, kwargs, result):
+                    if not (problem := request_of(inputs).problem).empty:
+                        self.workload._add(problem)
+                elif (name := function.overloadpacket.__name__) in _UNREAD:
+                    self._skip(f"the products inside {name} cannot be described.")
+            except TilewrightError as error:
+                self._skip(str(error))
+        return result
+
+    def _skip(self, reason: str) -> None:
+        self.skipped[reason] = self.skipped.get(reason, 0) + 1
+
+
+def _is_composite(function: Any) -> bool:
+    key = torch._C.DispatchKey.CompositeImplicitAutograd
+    return function.namespace == "aten" and bool(torch._C._dispatch_has_kernel_for_dispatch_key(function.name(), key))
+
+
+def _inputs(function: Any, args: Any, kwargs: Any, result: Any) -> Inputs | None:
+    """The call as our operator would get it."""
+    if function is MATMUL:
+        return Inputs(*args, **kwargs)
+    if (family := function.overloadpacket) not in _PLAIN and family not in _ADDING:
+        return None
+    addend, (a, b) = (None, args[:2]) if family in _PLAIN else (args[0], args[1:3])
+    if a.layout != torch.strided or b.layout != torch.strided or a.is_nested or b.is_nested:
+        return None
+    inputs, beta = Inputs(a, b, out_dtype=result.dtype), kwargs.get("beta", 1)
+    if family is _aten._addmm_activation:
+        inputs = inputs._replace(activation="gelu_tanh" if kwargs.get("use_gelu") else "relu")
+    if addend is None or beta == 0:
+        return inputs
+    is_bias = beta == 1 and b.dim() > 1 and addend.shape == b.shape[-1:]
+    return inputs._replace(bias=addend) if is_bias else inputs._replace(c=addend)

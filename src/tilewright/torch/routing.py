@@ -1,0 +1,88 @@
+"""Decides, call by call, whether a product is ours or torch's. So a model may be moved or cast at any time."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch._subclasses import FakeTensor
+from torch._subclasses.functional_tensor import FunctionalTensor
+from torch.autograd import forward_ad
+
+from tilewright.kernels import why_unsupported
+from tilewright.ops.dispatch import Dispatcher
+from tilewright.ops.pytorch.rival import Yielding
+from tilewright.problem import Problem, dtypes
+from tilewright.runtime.arrays.torch_tensors import TORCH, autocast_type
+
+_PLAIN = (torch.Tensor, torch.nn.Parameter, FakeTensor, FunctionalTensor)
+_FAST = (torch.float16, torch.bfloat16)
+_OURS, _EITHER = Dispatcher(), Yielding()
+_reasons: dict[tuple[Any, ...], str | None] = {}
+
+
+@dataclass(frozen=True)
+class Policy:
+    batch_invariant: bool = False
+    always: bool = False
+
+    def why_torch(self, operand: Any) -> str | None:
+        """Why products with this tensor stay with torch, whatever their sizes."""
+        if type(operand) not in _PLAIN:
+            return f"a {type(operand).__name__} has products of its own"
+        if operand.layout != torch.strided or operand.is_nested:
+            return "sparse and nested tensors have products of their own"
+        return _why_torch(operand.device, autocast_type(operand), self.always)
+
+    def linear(self, x: Any, weight: Any, bias: Any = None) -> Any:
+        if not self._takes(x, weight, bias) or weight.dim() != 2:
+            return NotImplemented
+        return self._run(x, _cast(weight).T, bias)
+
+    def matmul(self, a: Any, b: Any, bias: Any = None) -> Any:
+        """Like `linear`, this gives NotImplemented for what is torch's."""
+        return self._run(a, _cast(b), bias) if self._takes(a, b, bias) else NotImplemented
+
+    def _takes(self, a: Any, b: Any, bias: Any) -> bool:
+        """What torch would refuse is left for it to refuse in its own words."""
+        if self.why_torch(a) or self.why_torch(b) or _under_transform():
+            return False
+        dtype = autocast_type(a)
+        if bias is not None and (type(bias) not in _PLAIN or bias.dim() != 1 or autocast_type(bias) != dtype):
+            return False
+        return bool(autocast_type(b) == dtype)
+
+    def _run(self, a: Any, b: Any, bias: Any) -> Any:
+        if bias is not None and bias.shape[0] != b.shape[-1]:
+            return NotImplemented
+        options = (None, None, None, self.batch_invariant, None)
+        return (_OURS if self.always else _EITHER).run(a, b, None, 1, None, bias, None, options)
+
+
+def _cast(weight: Any) -> Any:
+    """Autocast casts a parameter once for a whole region. This idle einsum is a way to its copy."""
+    return weight if autocast_type(weight) == weight.dtype else torch.einsum("...->...", weight)
+
+
+def _under_transform() -> bool:
+    return bool(forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active())
+
+
+def _why_torch(device: Any, dtype: Any, always: bool) -> str | None:
+    if (key := (device, dtype, always)) not in _reasons:
+        _reasons[key] = _find_reason(device, dtype, always)
+    return _reasons[key]
+
+
+_why_torch = torch.compiler.assume_constant_result(_why_torch)
+
+
+def _find_reason(device: Any, dtype: Any, always: bool) -> str | None:
+    if dtype not in (*_FAST, torch.float32, torch.float64):
+        return f"{dtype} is not a type that is routed"
+    if device.type == "cpu":
+        return None if always else "on the CPU, torch is faster"
+    if device.type != "cuda" or torch.version.hip:
+        return f"there are no kernels for the {'ROCm' if device.type == 'cuda' else device.type} device"
+    if reason := why_unsupported(Problem(1, 1, 1, dtype=dtypes.canonical(dtype)), TORCH.device(device.index).gpu):
+        return reason
+    return None if always or dtype in _FAST else "large fp32 products are faster in torch. Under autocast they are ours"

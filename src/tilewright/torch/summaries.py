@@ -1,0 +1,78 @@
+"""Says which of a model's products are routed, which stay with torch, and why."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from tilewright.library import Entry
+from tilewright.library.active import current
+from tilewright.ops.pytorch.rival import is_faster_in_torch
+from tilewright.problem import dtypes
+from tilewright.runtime.arrays.torch_tensors import TORCH, autocast_type
+from tilewright.torch.forwards import Forward, WatchedForward
+from tilewright.torch.models import Found, find, is_matrix
+
+
+class Layer(NamedTuple):
+    name: str
+    kind: str  # its class's name
+    routed: bool
+    reason: str  # why not; or, if it is routed, any condition
+
+
+@dataclass(frozen=True)
+class Summary:
+    layers: tuple[Layer, ...]
+    faster_in_torch: tuple[Entry, ...]  # of the library in use, with the sizes of a routed weight
+
+    def __str__(self) -> str:
+        lines = [f"{sum(layer.routed for layer in self.layers)} of {len(self.layers)} layers use Tilewright."]
+        alike = Counter(layer._replace(name=re.sub(r"(?<![^.])\d+(?![^.])", "*", layer.name)) for layer in self.layers)
+        width = max((len(layer.name) + len(layer.kind) for layer in alike), default=0)
+        for (name, kind, routed, reason), count in alike.items():
+            who = ("Tilewright" if routed else "torch") + (f": {reason}" if reason else "")
+            lines.append(f"{count:5} x {name} ({kind}){' ' * (width - len(name) - len(kind))}  {who}")
+        lines += ["The library measured these as faster in torch, where they stay:"] * bool(self.faster_in_torch)
+        lines += [f"  {e.problem}: {e.cublas_us:.1f} us against {e.time_us:.1f}" for e in self.faster_in_torch]
+        return "\n".join(lines)
+
+
+def summary(model: Any) -> Summary:
+    """What a call would do now: with the model's present device and types, any autocast, and the library in use."""
+    found = list(find(model))
+    layers = tuple(Layer(f.name or "model", type(f.module).__name__, *_verdict(f)) for f in found)
+    yielding = [f.module for f, layer in zip(found, layers, strict=True) if layer.routed and _yields(f.module)]
+    weights = {(w.device.index, autocast_type(w), *w.shape[-2:]) for m in yielding for w in _weights(m) if w.is_cuda}
+    active, losses = current(), {}
+    for index, dtype, *sizes in weights if active else ():
+        assert active is not None
+        for entry in active.library.entries_for(TORCH.device(index).gpu):
+            p = entry.problem
+            # The weight is B of the forward product and of its input's gradient, and D of its own gradient.
+            shares = sorted(sizes) == sorted((p.m if p.layout == "tn" else p.k, p.n))
+            if shares and p.dtype == dtypes.canonical(dtype) and is_faster_in_torch(entry):
+                losses[entry.problem.key] = entry
+    return Summary(layers, tuple(losses[key] for key in sorted(losses)))
+
+
+def _verdict(found: Found) -> tuple[bool, str]:
+    if isinstance(found.way, str):
+        return False, found.way
+    if not isinstance(forward := vars(found.module).get("forward"), Forward):
+        return False, "tw.torch.optimize has not been applied to it, or its forward was replaced since"
+    reasons = [forward.policy.why_torch(weight) for weight in _weights(found.module)]
+    if reasons and all(reasons):
+        return False, reasons[0] or ""
+    return True, "those of its own products that suit" if found.way is WatchedForward else ""
+
+
+def _yields(module: Any) -> bool:
+    return not module.forward.policy.always
+
+
+def _weights(module: Any) -> list[Any]:
+    """Its own matrices, and those behind its parametrizations."""
+    behind = getattr(module, "parametrizations", None)
+    own = [*module.parameters(recurse=False), *(behind.parameters() if behind is not None else ())]
+    return [weight for weight in own if is_matrix(weight)]

@@ -1,0 +1,239 @@
+"""tw.torch: optimize, restore, summary and record."""
+
+import copy
+import inspect
+import pickle
+from dataclasses import replace
+
+import pytest
+import torch
+import transformers
+from torch import nn
+from torch.nn import functional
+from torch.utils._python_dispatch import TorchDispatchMode
+
+import tilewright as tw
+from tilewright.library.writer import Writer
+from tilewright.runtime.present import present_gpu
+
+PLACES = [("cpu", torch.float32), pytest.param("cuda", torch.bfloat16, marks=pytest.mark.gpu)]
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+    torch.compiler.reset()
+
+
+class Products(TorchDispatchMode):
+    """Counts who is asked for each product."""
+
+    ours = theirs = 0
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        self.ours += function.namespace == "tilewright"
+        self.theirs += function.overloadpacket.__name__ in ("mm", "addmm", "bmm")
+        return function(*args, **(kwargs or {}))
+
+
+class Doubled(nn.Linear):
+    def forward(self, x):
+        return 2 * super().forward(x)
+
+
+class Handmade(nn.Module):
+    """Products that no Linear holds, and a head that is tied by hand."""
+
+    def __init__(self):
+        super().__init__()
+        self.embedding, self.linear, self.doubled = nn.Embedding(19, 16), nn.Linear(16, 16), Doubled(16, 16)
+
+    def forward(self, tokens):
+        x = self.doubled(self.linear(self.embedding(tokens)))
+        x = (x @ x.mT / 16).softmax(-1).bmm(x)
+        return functional.linear(x, weight=self.embedding.weight)
+
+
+def gpt2():
+    sizes = {"n_layer": 2, "n_embd": 32, "n_head": 2, "vocab_size": 19, "bos_token_id": 0, "eos_token_id": 0}
+    return transformers.GPT2LMHeadModel(transformers.GPT2Config(**sizes)).eval()
+
+
+def llama():
+    sizes = {"hidden_size": 32, "intermediate_size": 48, "num_attention_heads": 4, "num_key_value_heads": 2}
+    return transformers.LlamaForCausalLM(transformers.LlamaConfig(num_hidden_layers=2, vocab_size=19, **sizes))
+
+
+def step(model, place="cpu", rows=2):
+    """The logits, and then all the gradients."""
+    logits = model(torch.arange(rows * 8, device=place).reshape(rows, 8) % 19)
+    logits = getattr(logits, "logits", logits)
+    gradients = torch.autograd.grad(logits.float().square().mean(), list(model.parameters()))
+    return logits.detach(), torch.cat([gradient.flatten() for gradient in gradients])
+
+
+def assert_within_rounding(ours, theirs):
+    for x, y in zip(ours, theirs, strict=True):
+        assert (x - y).float().norm() <= 4 * torch.finfo(y.dtype).eps * y.float().norm()
+
+
+@pytest.mark.parametrize(("place", "dtype"), PLACES)
+@pytest.mark.parametrize(("build", "products"), [(gpt2, 9), (llama, 15), (Handmade, 5)])
+def test_every_product_is_routed_forward_and_backward_and_it_can_be_undone(build, products, place, dtype):
+    model = build().to(place, dtype)
+    before, state = step(model, place), model.state_dict(keep_vars=True)
+    assert tw.torch.optimize(tw.torch.optimize(model), always=place == "cpu") is model
+    with Products() as seen:
+        assert_within_rounding(step(model, place), before)
+    rotary = build is llama  # one product in fp32, which has no gradient
+    assert (seen.ours + seen.theirs, seen.theirs) == (3 * products + rotary, rotary and place == "cuda")
+    after = model.state_dict(keep_vars=True)
+    assert list(after) == list(state) and all(after[name] is state[name] for name in state)
+    with Products() as seen:
+        step(tw.torch.restore(model), place)
+    assert not seen.ours and not any("forward" in vars(module) for module in model.modules())
+
+
+@pytest.mark.parametrize("clone", [copy.deepcopy, lambda model: pickle.loads(pickle.dumps(model))])
+def test_a_copy_is_routed_and_uses_its_own_weights(clone):
+    twin = clone(tw.torch.optimize(Handmade(), always=True))
+    for parameter in twin.parameters():
+        parameter.data *= 0.5
+    with Products() as seen:
+        routed = step(twin)
+    assert seen.ours and not seen.theirs
+    assert_within_rounding(routed, step(tw.torch.restore(twin)))
+
+
+@pytest.mark.parametrize(("place", "dtype"), PLACES)
+@pytest.mark.parametrize("build", [Handmade, gpt2])
+def test_an_optimized_model_compiles_whole(build, place, dtype):
+    model, graphs = tw.torch.optimize(build().to(place, dtype), always=place == "cpu"), []
+    compiled = torch.compile(model, fullgraph=True, backend=lambda graph, _: graphs.append(graph) or graph)
+    assert_within_rounding(step(compiled, place), step(model, place))
+    assert graphs[0].code.count("tilewright.matmul") == (5 if build is Handmade else 9)
+
+
+def test_checkpointing_generation_and_other_libraries_forwards_keep_working():
+    model, tokens = gpt2(), torch.ones(1, 3, dtype=torch.long)
+    expected, before = model.generate(tokens, max_new_tokens=3, pad_token_id=1), step(model)
+    hooked = model.lm_head.forward = lambda hidden: nn.Linear.forward(model.lm_head, hidden)
+    tw.torch.optimize(model, always=True)
+    assert torch.equal(model.generate(tokens, max_new_tokens=3, pad_token_id=1), expected)
+    assert list(inspect.signature(model.lm_head.forward).parameters) == ["hidden"]
+    model.gradient_checkpointing_enable({"use_reentrant": False})
+    for block in model.transformer.h:
+        block.training = True
+    with Products() as seen:
+        assert_within_rounding(step(model), before)
+    assert seen.ours > 27 and not seen.theirs
+    assert tw.torch.restore(model).lm_head.forward is hooked
+
+
+def test_what_the_operator_cannot_do_stays_with_torch():
+    layer, x = tw.torch.optimize(nn.Linear(4, 2), always=True), torch.randn(3, 4)
+    torch.testing.assert_close(torch.vmap(layer)(x), layer(x))
+    torch.testing.assert_close(torch.func.jvp(layer, (x,), (x,))[1], layer(x) - layer.bias)
+    torch.testing.assert_close(layer(x.to_sparse()), layer(x))
+    with pytest.raises(RuntimeError, match="dtype"):
+        layer(x.double())
+
+
+@pytest.mark.parametrize("place", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_autocast_routes_an_fp32_model(place):
+    model = gpt2().to(place)
+    with torch.autocast(place, torch.bfloat16):
+        before = step(model, place)
+        with Products() as seen:
+            after = step(tw.torch.optimize(model, always=place == "cpu"), place)
+    assert (seen.ours, seen.theirs, after[1].dtype) == (27, 0, torch.float32)
+    assert_within_rounding([x.bfloat16() for x in after], [x.bfloat16() for x in before])
+
+
+@pytest.mark.parametrize(("place", "dtype"), PLACES)
+def test_batch_invariance(place, dtype):
+    layer = tw.torch.optimize(nn.Linear(2048, 64).to(place, dtype), batch_invariant=True)
+    x = torch.randn(130, 2048).to(place, dtype)
+    assert torch.equal(layer(x)[:1], layer(x[:1]))
+
+
+def test_the_summary_says_what_stays_and_why():
+    parts = {"blocks": nn.Sequential(nn.Linear(4, 4), nn.Linear(4, 4)), "attention": nn.MultiheadAttention(4, 2)}
+    model = nn.ModuleDict(parts | {"stem": nn.Conv2d(1, 1, 3), "norm": nn.LayerNorm(4), "lazy": nn.LazyLinear(3)})
+    assert "has not been applied" in tw.torch.summary(model).layers[0].reason
+    assert "on the CPU, torch is faster" in tw.torch.summary(tw.torch.optimize(model)).layers[0].reason
+    with Products() as seen:
+        model.blocks(torch.ones(1, 4))
+    assert (seen.ours, seen.theirs) == (0, 2)
+    summary = tw.torch.summary(tw.torch.optimize(model, always=True))
+    assert [layer.name for layer in summary.layers if not layer.routed] == ["attention", "stem"]
+    assert "3 of 5 layers" in str(summary) and "2 x blocks.* (Linear)" in str(summary)
+    assert model.lazy(torch.ones(1, 4)).shape == (1, 3)
+
+
+def test_bad_models_are_refused():
+    for call, message in [
+        (lambda: tw.torch.optimize("gpt2"), "must be a torch.nn.Module"),
+        (lambda: tw.torch.optimize(nn.Linear(1, 1), always="yes"), "True or False"),
+        (lambda: tw.torch.optimize(nn.DataParallel(nn.Linear(1, 1))), "DistributedDataParallel"),
+    ]:
+        with pytest.raises(tw.TilewrightError, match=message):
+            call()
+
+
+@pytest.mark.gpu
+def test_what_the_library_measured_as_faster_in_torch_stays_there(tmp_path):
+    layer, x = nn.Linear(64, 32).to("cuda", torch.bfloat16), torch.randn(16, 64).to("cuda", torch.bfloat16)
+    with tw.torch.record() as workload:
+        expected = layer(x)
+    (entry,) = tw.tune(workload, tmp_path / "a.twlib", top=1).entries
+
+    def our_launches(rows):
+        with torch.profiler.profile() as profile:
+            torch.testing.assert_close(layer(x[:rows]), expected[:rows])
+            with torch.no_grad():
+                torch.testing.assert_close(layer(x[:rows]), expected[:rows])
+        return 2 - sum(event.name == "aten::addmm" for event in profile.events())
+
+    tw.torch.optimize(layer)
+    for cublas_us, ours in ((entry.time_us * 2, 2), (entry.time_us / 2, 0)):
+        Writer(tmp_path / "a.twlib", present_gpu()).add_entry(replace(entry, cublas_us=cublas_us), {})
+        with tw.use(tmp_path / "a.twlib"):
+            assert (our_launches(16), our_launches(8)) == (ours, 2)
+            assert ("16x32x64" in str(tw.torch.summary(layer))) == (not ours)
+
+
+@pytest.mark.parametrize("build", [gpt2, llama])
+def test_a_recording_has_what_the_optimized_model_will_ask_for(build):
+    model = build()
+    with tw.torch.record() as plain:
+        step(model)
+    with tw.torch.record() as routed:
+        step(tw.torch.optimize(model, always=True))
+    linear = [{p: n for p, n in w.counts.items() if p.k > 1} for w in (plain, routed)]
+    assert linear[0] == linear[1] and {p.layout for p in linear[0]} == {"nt", "nn", "tn"}
+
+
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
+def test_recording_on_the_meta_device(mode):
+    with torch.device("meta"), mode(), tw.torch.record() as workload:
+        x, w = torch.empty(2, 8, 64, dtype=torch.bfloat16), torch.empty(1 << 20, 64, dtype=torch.bfloat16)
+        for _ in range(3):
+            functional.linear(x, w, w[:, 0].clone())
+        torch.einsum("bik,bjk->bij", x, x)
+        torch.addmm(x[0], x[1], w[:64], beta=2)
+        x[0, :, 1:9] @ x[1]
+        x[0, :0] @ w.T
+    assert workload.counts == {
+        tw.Problem(16, 1 << 20, 64, epilogue="bias"): 3,
+        tw.Problem(8, 8, 64, batch=2): 1,
+        tw.Problem(8, 64, 64, layout="nn", epilogue="c"): 1,
+        tw.Problem(8, 64, 8, layout="nn", alignment=(2, 16, 16)): 1,
+    }
+
+
+def test_what_cannot_be_recorded_gets_a_notice():
+    a = torch.ones(2, 2, dtype=torch.int64)
+    with pytest.warns(tw.TilewrightWarning, match="2 calls were not recorded.*int64"), tw.torch.record() as workload:
+        assert (a @ a @ a).sum() == 16
+    assert not len(workload)
