@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from tilewright.cli import doctor, gpus, kernel, libraries, measuring, problems, suggest
+from tilewright.cli import doctor, gpus, kernel, libraries, measuring, problems, report, suggest
 from tilewright.cli.output import say
 from tilewright.errors import TilewrightError, TilewrightWarning
 from tilewright.version import __version__
@@ -21,6 +21,7 @@ app.command(context_settings=_SIZES)(suggest.suggest)
 app.command(context_settings=_SIZES)(problems.problems)
 app.command(context_settings=_SIZES)(measuring.bench)
 app.command(context_settings=_SIZES)(kernel.kernel)
+app.command()(report.report)
 app.command()(gpus.calibrate)
 app.command()(gpus.gpus)
 app.command()(doctor.doctor)

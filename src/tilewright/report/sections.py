@@ -1,0 +1,125 @@
+"""A section has one GPU's entries, and the figures that sum them up. Times of different GPUs are never added."""
+
+import statistics
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import Any
+
+from tilewright import hardware
+from tilewright.errors import InvalidValueError
+from tilewright.hardware import Gpu, Rates, Traits
+from tilewright.library import Entry
+from tilewright.report.rows import Row
+from tilewright.tuning.bench import summarise
+
+
+class Section:
+    def __init__(self, gpu: Gpu, entries: Sequence[Entry]) -> None:
+        self.name, self.gpu = entries[0].gpu, gpu
+        self.rows = sorted((Row.of(entry, gpu) for entry in entries), key=lambda row: -row.cost_us)
+        self.measured = [row for row in self.rows if row.entry.measured]
+        self.predicted = [row for row in self.rows if not row.entry.measured]
+        self.modelled = [row for row in self.rows if row.estimate]
+        self.raced = sorted((row for row in self.rows if row.speedup), key=lambda row: row.speedup or 0)
+        self.total_us = cost_us(self.rows)
+
+    @property
+    def described(self) -> bool:
+        """Whether the GPU's peak rates are known."""
+        return any(self.gpu.tflops)
+
+    def share(self, us: float) -> float:
+        return us / self.total_us if self.total_us else 0
+
+    @cached_property
+    def speed(self) -> dict[str, Any] | None:
+        """Relative to cuBLAS."""
+        summary = summarise([(row.entry.time_us, row.entry.cublas_us or 0) for row in self.raced])
+        if summary is None:
+            return None
+        ours, theirs = cost_us(self.raced), sum(row.entry.count * (row.entry.cublas_us or 0) for row in self.raced)
+        verdicts = Counter(row.verdict for row in self.raced)
+        return (
+            {name: summary[name] for name in ("geometric_mean", "worst", "best")}
+            | {"by_workload_time": theirs / ours if ours else None}
+            | {verdict: verdicts[verdict] for verdict in ("slower", "level", "faster")}
+        )
+
+    @cached_property
+    def of_roofline(self) -> float | None:
+        """The workload's time at the roofline, over its time."""
+        total = cost_us(self.modelled)
+        return 1 - sum(row.headroom_us for row in self.modelled) / total if total else None
+
+    @cached_property
+    def median_error(self) -> float | None:
+        return statistics.median(abs(row.error or 0) for row in self.measured) if self.measured else None
+
+    @cached_property
+    def by_bound(self) -> dict[str, float]:
+        return _summed((row.bound or "", row.cost_us) for row in self.modelled)
+
+    @cached_property
+    def by_term(self) -> dict[str, float]:
+        """Each entry's time is split in the model's proportions, so that the parts add up to what was measured."""
+        return _summed(
+            (term, row.cost_us * us / row.estimate.time_us)
+            for row in self.rows
+            if row.estimate
+            for term, us in row.estimate.terms.items()
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "gpu": self.name,
+            "measured": len(self.measured),
+            "predicted": len(self.predicted),
+            "measured_us": cost_us(self.measured),
+            "predicted_us": cost_us(self.predicted),
+            **{name: getattr(self, name) for name in ("speed", "of_roofline", "median_error", "by_bound", "by_term")},
+        }
+
+
+def cost_us(rows: Iterable[Row]) -> float:
+    return sum((row.cost_us for row in rows), 0.0)
+
+
+def sections_of(entries: Iterable[Entry], given: Sequence[Gpu]) -> list[Section]:
+    """In the library's order. `given` describes GPUs of the library, in the place of the catalogue."""
+    groups: defaultdict[tuple[str, Traits], list[Entry]] = defaultdict(list)
+    for entry in entries:
+        groups[entry.gpu, entry.traits].append(entry)
+    gpus = {key: _identified(*key, given) for key in groups}
+    for gpu in given:
+        if gpu not in gpus.values():
+            held = "; ".join(f"{name} ({_spelt(traits)})" for name, traits in groups) or "no entries"
+            clash = any(gpu.traits.matches(traits) for _, traits in groups)
+            raise InvalidValueError(
+                f"gpu {gpu.name} ({_spelt(gpu.traits)}) describes "
+                f"{'the same GPU as another that is given' if clash else 'no GPU of the library'}. "
+                f"The library has {held}. Give one description for each, or none."
+            )
+    return [Section(gpus[key], group) for key, group in groups.items()]
+
+
+def _identified(name: str, traits: Traits, given: Sequence[Gpu]) -> Gpu:
+    """Traits do not tell the clock, so the catalogue's rates hold only under the catalogue's name."""
+    fitting = sorted((gpu for gpu in given if gpu.traits.matches(traits)), key=lambda gpu: gpu.name != name)
+    if fitting:
+        return fitting[0]
+    if (listed := hardware.catalogue().get(name)) and listed.traits == traits:
+        return listed
+    return Gpu(name, clock_mhz=0, tflops=Rates(), l2_bytes=0, **traits._asdict())
+
+
+def _spelt(traits: Traits) -> str:
+    return f"{traits.arch}, {traits.sms} SMs, {traits.shared_bytes / 1024:g} KiB shared, {traits.dram_gbs:g} GB/s"
+
+
+def _summed(parts: Iterable[tuple[str, float]]) -> dict[str, float]:
+    """The largest first."""
+    sums: defaultdict[str, float] = defaultdict(float)
+    for name, us in parts:
+        sums[name] += us
+    return {name: us for name, us in sorted(sums.items(), key=lambda item: -item[1]) if us}

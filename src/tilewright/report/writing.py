@@ -1,0 +1,76 @@
+"""tw.write_report, and the care that it takes of what is at the page's path."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from tilewright.errors import InvalidTypeError, InvalidValueError
+from tilewright.library import Library, file
+from tilewright.model.calibration import replace_file
+from tilewright.report.page import render
+from tilewright.report.sections import sections_of
+from tilewright.runtime.present import GpuName, resolve_gpu
+
+_DATABASE = b"SQLite format 3\0"
+_LEAST, _MOST = 1e-6, 1e15  # far past any real time in microseconds, or bandwidth in GB/s
+
+
+def write_report(
+    library: Library | str | os.PathLike[str], path: str | os.PathLike[str], *, gpu: GpuName | Sequence[GpuName] = None
+) -> dict[str, Any]:
+    """Write a library's report to `path`, as one HTML page that needs no other file. Returns its headline figures.
+
+    A library does not hold its GPUs' peak rates. For one that is not in the catalogue, `gpu` gives the file that
+    describes it, or a list of such files.
+
+    >>> write_report("model.twlib", "report.html")["gpus"][0]["speed"]["geometric_mean"]  # doctest: +SKIP
+    """
+    library = library if isinstance(library, Library) else Library(library)
+    _require_plausible(library)
+    target = _target(path)
+    named = gpu if isinstance(gpu, Sequence) and not isinstance(gpu, str | bytes) else [gpu]
+    given = [resolve_gpu(each) for each in named if each is not None]
+    sections = sections_of(library.entries, given)
+    replace_file(target, render(library, sections).encode(errors="replace"))  # a file's name need not be Unicode
+    return {"library": str(library.path), "path": str(Path(path)), "gpus": [each.to_dict() for each in sections]}
+
+
+def _require_plausible(library: Library) -> None:
+    """Loading lets through some damage that no logarithmic axis could hold."""
+    for entry in library.entries:
+        figures = {name: getattr(entry, name) for name in ("time_us", "predicted_us", "cublas_us")}
+        for name, value in (figures | {"dram_gbs": entry.traits.dram_gbs}).items():
+            if value is not None and not _LEAST < value < _MOST:
+                raise file.damaged(library.path, f"{name} is {value:g} for {entry.problem}")
+
+
+def _target(path: object) -> Path:
+    """The file to replace, which for a link is the one that it leads to."""
+    if not isinstance(path, str | os.PathLike) or not isinstance(text := os.fspath(path), str) or "\0" in text:
+        raise InvalidTypeError(f"the report's path is {path!r}, but must name a file, such as 'report.html'.")
+    try:
+        reason = _why_not(text)
+    except OSError as error:
+        reason = str(error.strerror).lower()
+    if reason:
+        raise InvalidValueError(f"cannot write the report to {text!r}: {reason}. Name a file such as report.html.")
+    return Path(os.path.realpath(text))
+
+
+def _why_not(text: str) -> str | None:
+    path = Path(text)
+    if not text:
+        return "the path is empty"
+    if path.is_dir() or text.endswith(("/", os.sep)):
+        return "it is a folder"
+    if not path.exists():
+        if not (folder := Path(os.path.realpath(path)).parent).is_dir():
+            return f"the folder {folder} does not exist"
+        return "that is a library's name" if path.suffix.lower() == ".twlib" else None
+    if not path.is_file():
+        return "it is a device or a pipe"
+    with path.open("rb") as existing:
+        if existing.read(len(_DATABASE)) == _DATABASE or path.suffix.lower() == ".twlib":
+            return "it is a library or another database, and was left as it is"
+    return None
