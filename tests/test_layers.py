@@ -7,7 +7,7 @@ import pytest
 from tests.conftest import ROOT
 
 LAYERS = ["errors", "version", "problem", "hardware", "runtime", "kernels", "model", "library", "ops", "workloads"]
-LAYERS += ["tuning", "report", "triton", "cli"]
+LAYERS += ["tuning", "report", "torch", "triton", "cli"]
 
 
 @pytest.mark.parametrize("layer", LAYERS[2:])

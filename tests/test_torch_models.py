@@ -189,7 +189,7 @@ def test_what_the_library_measured_as_faster_in_torch_stays_there(tmp_path):
     (entry,) = tw.tune(workload, tmp_path / "a.twlib", top=1).entries
 
     def our_launches(rows):
-        with torch.profiler.profile() as profile:
+        with torch.profiler.profile(acc_events=True) as profile:
             torch.testing.assert_close(layer(x[:rows]), expected[:rows])
             with torch.no_grad():
                 torch.testing.assert_close(layer(x[:rows]), expected[:rows])

@@ -214,13 +214,24 @@ def test_tracers_see_the_product():
     assert counter.get_total_flops() == 2 * 3 * 4 * 2
 
 
-def test_plain_calls_do_not_go_through_the_operator():
+def test_eager_calls_do_not_pay_for_the_operator():
     a = torch.ones(2, 2, requires_grad=True)
-    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
-        tw.matmul(a, a)
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU], acc_events=True) as profile:
+        tw.matmul(a, a).sum().backward()
         with torch.no_grad():
             tw.matmul(a, a)
-    assert [event.name for event in profile.events()].count("tilewright::matmul") == 1
+        MATMUL(*Inputs(a.detach(), a.detach()))
+    names = [event.name for event in profile.events()]
+    assert (names.count("TilewrightMatmul"), names.count("tilewright::matmul")) == (1, 1)
+
+
+def test_a_config_reaches_the_compiled_graph():
+    a, graphs = torch.empty(64, 64, dtype=torch.bfloat16, device="meta"), []
+    configs = [estimate.config for estimate in tw.suggest(tw.Problem(64, 64, 64), "h100-sxm", top=2)]
+    compiled = torch.compile(tw.matmul, fullgraph=True, dynamic=True, backend=lambda g, _: graphs.append(g) or g)
+    for config in configs:
+        compiled(a, a, config=config)
+        assert repr(str(config)) in graphs[-1].code
 
 
 @pytest.mark.gpu

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from tilewright.model import CutlassConfig, Estimate, Hint, TritonConfig, estimate, hints, suggest
     from tilewright.ops.matmul import Plan, matmul, plan
     from tilewright.problem import Problem, Workload
+    from tilewright.report import write_report
     from tilewright.tuning.calibrator import calibrate
     from tilewright.tuning.tuner import tune
     from tilewright.workloads import read_workload
@@ -53,10 +54,11 @@ __all__ = [
     "suggest",
     "tune",
     "use",
+    "write_report",
 ]
 
 # Searched in this order at a name's first use, so that a program loads only the layers that it needs.
-_HOMES = ("problem", "workloads", "model", "library", "ops.matmul", "tuning.tuner", "tuning.calibrator")
+_HOMES = ("problem", "workloads", "model", "library", "ops.matmul", "tuning.tuner", "tuning.calibrator", "report")
 _ADAPTERS = ("torch", "triton")
 
 

@@ -81,7 +81,7 @@ class Plan:
         self._explain: Callable[[], str] = call.explain
         self.config: Config | None = call.config  # None on the CPU
         self.problem: Problem = call.request.problem
-        self._options = options._replace(out_dtype=self.problem.out_dtype, config=self.config)
+        self._options = options._replace(out_dtype=self.problem.out_dtype, config=self.config and str(self.config))
         self._dispatcher.run(a, b, c, alpha, beta, bias, out, self._options, execute=False)  # as its calls will ask
         self._arrays = sorted(call.request.product.inputs.keys() - {"a", "b"})
         self._alpha, self._beta = self._number(alpha, "alpha"), None if beta is None else self._number(beta, "beta")

@@ -40,8 +40,8 @@ def optimize(model: Model, *, batch_invariant: bool = False, always: bool = Fals
     `batch_invariant`, which every routed product is then held to. `restore` undoes it.
 
     >>> layer = optimize(nn.Linear(4, 2, bias=False), always=True)
-    >>> "tilewright" in layer(torch.ones(1, 4)).grad_fn.name()
-    True
+    >>> layer(torch.ones(1, 4)).grad_fn.name()
+    'TilewrightMatmulBackward'
     """
     for name, flag in (("batch_invariant", batch_invariant), ("always", always)):
         if flag not in (True, False):

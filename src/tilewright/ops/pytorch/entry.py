@@ -8,7 +8,9 @@ from torch._subclasses import FakeTensor
 from tilewright.errors import InvalidTypeError, InvalidValueError, UnsupportedError
 from tilewright.kernels import Config
 from tilewright.ops.dispatch import host_number
-from tilewright.ops.pytorch.operator import IN_OPERATOR, MATMUL
+from tilewright.ops.pytorch import operator  # noqa: F401 (registers it)
+from tilewright.ops.pytorch.running import IN_OPERATOR, run
+from tilewright.ops.pytorch.schema import Inputs
 from tilewright.ops.request import Options
 from tilewright.problem import dtypes
 from tilewright.runtime.arrays.torch_tensors import autocast_type, has_tangent, no_memory
@@ -38,7 +40,9 @@ def checked(a: Any, b: Any, c: Any, alpha: Any, beta: Any, bias: Any, out: Any) 
             _check(array, name)
         elif array is not None or name == "b":
             raise IN_OPERATOR.foreign(array, name)
-    return Arguments(a.to(autocast_type(a)), b.to(autocast_type(b)), c, alpha, beta, bias, out)
+    if torch._C._is_any_autocast_enabled():
+        a, b = a.to(autocast_type(a)), b.to(autocast_type(b))
+    return Arguments(a, b, c, alpha, beta, bias, out)
 
 
 def is_real(tensor: Any) -> bool:
@@ -54,15 +58,16 @@ def matmul(arguments: Arguments, options: Options, yields: bool) -> Any:
         raise InvalidTypeError(f"batch_invariant is {options.batch_invariant!r}, but must be True or False.")
     alpha_tensor, alpha = (alpha, 1) if isinstance(alpha, torch.Tensor) else (None, alpha)
     beta_tensor, beta = (beta, None) if isinstance(beta, torch.Tensor) else (None, beta)
-    result = MATMUL(
+    inputs = Inputs(
         *(a, b, c, bias, alpha_tensor, beta_tensor, alpha, beta),
         _text(options.activation, "activation"),
         out_dtype if out is None else out.dtype,
         _text(options.precision, "precision"),
         bool(options.batch_invariant),
-        str(options.config) if isinstance(options.config, Config) else _text(options.config, "config"),
+        _config_text(options.config) if isinstance(options.config, Config) else _text(options.config, "config"),
         yields,
     )
+    result = run(inputs)
     if out is None:
         return result
     if out.shape != result.shape or out.device != result.device:
@@ -103,6 +108,13 @@ def _text(value: Any, name: str) -> str | None:
         return value
     hint = ": pass its .config" if hasattr(value, "config") else ""
     raise InvalidTypeError(f"{name} is a {type(value).__name__}, and not a name{hint}.")
+
+
+def _config_text(config: Config) -> str:
+    return str(config)
+
+
+_config_text = torch.compiler.assume_constant_result(_config_text)  # or dynamic=True would make its numbers symbols
 
 
 def _torch_type(dtype: Any) -> Any:

@@ -8,16 +8,11 @@ import torch
 from torch.utils.flop_counter import register_flop_formula
 
 from tilewright.errors import InvalidValueError
-from tilewright.ops.dispatch import Dispatcher
-from tilewright.ops.pytorch import gradients
-from tilewright.ops.pytorch.rival import Yielding
+from tilewright.ops.pytorch import gradients, running
 from tilewright.ops.pytorch.schema import SCHEMA, Inputs
 from tilewright.ops.request import Request, understand
 from tilewright.problem import dtypes
-from tilewright.runtime.arrays.torch_tensors import TorchKind, outline
-
-IN_OPERATOR = TorchKind(in_operator=True)
-_OURS, _EITHER = Dispatcher(kind=IN_OPERATOR), Yielding(kind=IN_OPERATOR)
+from tilewright.runtime.arrays.torch_tensors import outline
 
 
 def request_of(x: Inputs) -> Request:
@@ -26,17 +21,7 @@ def request_of(x: Inputs) -> Request:
 
 
 def _kernel(*arguments: Any) -> Any:
-    x = Inputs(*arguments)
-    alpha, beta = x.scalars
-    plain = x.c is None and x.alpha_tensor is None and alpha == 1 and x.activation is None and x.out_dtype is None
-    result = (_EITHER if x.yields and plain else _OURS).run(x.a, x.b, x.c, alpha, beta, x.bias, None, x.options)
-    if result is not NotImplemented:
-        return result
-    with torch._C._DisableAutocast():
-        bias = None if x.bias is None else x.bias.to(x.a.dtype)
-        if x.b.dim() == 2:
-            return torch.nn.functional.linear(x.a, x.b.T, bias).contiguous()
-        return (x.a @ x.b if bias is None else x.a @ x.b + bias).contiguous()
+    return running.compute(Inputs(*arguments))
 
 
 def _fake(*arguments: Any) -> Any:
@@ -61,6 +46,6 @@ def _flops(a_shape: Sequence[int], *_: Any, out_shape: Sequence[int], **__: Any)
 
 _operator = torch.library.custom_op("tilewright::matmul", _kernel, mutates_args=(), schema=SCHEMA)
 _operator.register_fake(_fake)
-_operator.register_autograd(gradients.backward, setup_context=gradients.save)
+_operator.register_autograd(running.backward, setup_context=gradients.save)
 register_flop_formula(torch.ops.tilewright.matmul)(_flops)
 MATMUL = torch.ops.tilewright.matmul.default

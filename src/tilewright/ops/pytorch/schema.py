@@ -9,6 +9,7 @@ SCHEMA = (
     "Scalar? beta, str? activation, ScalarType? out_dtype, str? precision, bool batch_invariant, str? config, "
     "bool yields) -> Tensor"
 )
+TENSORS = 6  # the arguments that may be tensors come first
 
 
 class Inputs(NamedTuple):

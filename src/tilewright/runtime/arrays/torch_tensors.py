@@ -117,6 +117,8 @@ def has_tangent(tensor: Any) -> bool:
 
 def autocast_type(operand: Any) -> Any:
     """The type in which torch.matmul would take it."""
+    if not torch._C._is_any_autocast_enabled():
+        return operand.dtype
     place = operand.device.type
     eligible = place in ("cpu", "cuda") and operand.is_floating_point() and operand.dtype != torch.float64
     return torch.get_autocast_dtype(place) if eligible and torch.is_autocast_enabled(place) else operand.dtype
