@@ -1,7 +1,7 @@
 """Chooses the core set from the model: the Hopper configs among which an untuned call picks, for each layout.
 
-Greedy: each step adds the config that most lowers the mean log time over random problems. Run it after the default
-GPU's calibration has changed.
+Greedy: each step adds the config that most lowers the loss over random problems. Run it after the default GPU's
+calibration has changed.
 """
 
 import json
@@ -19,6 +19,7 @@ from tilewright.problem.gemm import LAYOUTS
 from tilewright.tuning import samples
 
 SIZE, PROBLEMS = 64, 4000
+DREAD = 10  # the weight of a loss's square, since one slow shape is noticed more than a slow mean
 MISSING = 10  # the loss of a config that is no candidate for a problem
 GPU = hardware.named(hardware.DEFAULT_GPU)
 
@@ -40,10 +41,12 @@ def choose(layout: str) -> list[str]:
     # Some are under batch_invariant, which must find its split in the set.
     problems = [replace(samples.native(rng, GPU), batch_invariant=i % 6 == 0, **plain) for i in range(PROBLEMS)]
     losses, chosen = np.array([losses_on(problem, places) for problem in problems]), []
-    best = np.full((PROBLEMS, 1), np.inf, np.float32)
-    for _ in range(SIZE):
-        chosen.append(int(np.minimum(losses, best).mean(axis=0).argmin()))
-        best = np.minimum(best, losses[:, chosen[-1:]])
+    costs = losses + DREAD * np.minimum(losses, 1) ** 2
+    for turn in range(2 * SIZE):  # the second pass chooses each again, now that the others are known
+        chosen = chosen[1:] if turn >= SIZE else chosen
+        least = costs[:, chosen].min(axis=1, keepdims=True, initial=np.inf)
+        chosen.append(int(np.minimum(costs, least).mean(axis=0).argmin()))
+    best = losses[:, chosen].min(axis=1)
     mean, worst = np.exp(-best.mean()), np.exp(-best.max())
     print(f"{layout}: {mean:.3f} of the whole space's predicted speed, {worst:.2f} at worst")
     return [str(configs[index]) for index in sorted(chosen)]

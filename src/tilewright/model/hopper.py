@@ -12,10 +12,12 @@ from tilewright.kernels.shape import LINE, Shape
 from tilewright.kernels.table import Column, Table
 from tilewright.model.terms import Times, in_waves, loosely_slowest, slowest
 
-_CROWDING_US = 8  # a shorter kernel gains more by a dependent launch than crowding can cost it
+_CROWDING_US = 7  # a shorter kernel gains more by a dependent launch than crowding can cost it
 _FULL_ENOUGH = 0.76  # of the SMs
-_SHORT_STEPS, _SHORTEST_STEPS = 7, 5
-_LEAST_STEP_CYCLES = 200
+_SHORTEST_STEPS = 6
+_LEAST_STEP_CYCLES, _REQUEST_CYCLES = 200, 3
+# What TMA can send while the previous kernel ends, and what each K block costs it beyond its own.
+_SPARE_REQUESTS, _BLOCK_REQUESTS = 800, 60
 
 
 class Constants(NamedTuple):
@@ -39,6 +41,7 @@ class Constants(NamedTuple):
     lockstep_loss: float = 0.05  # where one team has the tensor cores to itself, and leaves gaps
     lone_loss: float = 0.03  # more where that team is one warpgroup
     throttling: float = 0.35  # how much longer cycles get under a sustained full load
+    request_heat: float = 1.5  # tensor-core cycles that draw the power of one request of L2
     burst_us: float = 30  # a kernel much shorter than this is not throttled
     shared_bytes_per_cycle: float = 250
     step_cycles: float = 190  # the least that a step takes, however small
@@ -148,11 +151,12 @@ def price(s: Shape, t: Table, gpu: Gpu, c: Constants, choose: bool) -> Times:
         + queue * (c.hot_line_cycles * cycle)
         + l2 * c.ramp_steps / (w.length + c.ramp_length)
     )
-    cold = np.maximum(1 - start.prefetch, 0) * c.cold_start_us
     elements = t["tile_elements"]
     terms = {
         "repack": _repack_us(w, gpu, c),
-        "launch": launch + cold - (start.prefetch >= w.length) * idle * c.prefetched_us,
+        "launch": launch
+        + np.maximum(1 - start.prefetch, 0) * c.cold_start_us
+        - (start.prefetch >= w.length) * idle * c.prefetched_us,
         "prologue": prologue,
         "mainloop": mainloop,
         "reduction": w.rounds * ((t["split_k"] > 1) * elements * c.reduction_cycles_per_element * cycle)
@@ -183,17 +187,20 @@ def _start(t: Table, w: Work, gpu: Gpu) -> Start:
 
     A dependent launch puts blocks wherever there is room at that moment, and not evenly. So a grid that leaves some
     room may be crowded into part of the GPU. And started late, blocks that fit two to an SM double up on the SMs that
-    emptied first, whereas started early they find room for one on each. A very short kernel that finds room beside
-    the previous one has time to prefetch all of its K.
+    emptied first, whereas started early they find room for one on each. A kernel that finds room beside the
+    previous one has time for a longer prefetch, and the more so the smaller its tiles.
     """
     pairs, places, wide = t["blocks_per_sm"] - 1, w.places, _needs_both_halves(w)
-    step_us = np.maximum(w.tensor_cycles, _LEAST_STEP_CYCLES) / gpu.clock_mhz
+    step_us = np.maximum(w.requests * _REQUEST_CYCLES, np.maximum(w.tensor_cycles, _LEAST_STEP_CYCLES)) * (
+        1 / gpu.clock_mhz
+    )
     long = np.maximum(w.length * step_us, w.read_bytes * (1e-3 / gpu.dram_gbs)) > _CROWDING_US * (1 + pairs / 2)
     awkward = long * wide * (w.clusters <= places * np.where(pairs, 1, _FULL_ENOUGH))
-    short = (w.length <= _SHORT_STEPS) * (w.clusters <= places * t["blocks_per_sm"] / 2)
+    room = w.clusters <= places * t["blocks_per_sm"] / 2
+    blocks = np.minimum(np.floor(room * _SPARE_REQUESTS / (w.requests + _BLOCK_REQUESTS)), w.length)
     serial = awkward * (1 - pairs)
-    early = awkward - serial + short * wide * (w.length <= _SHORTEST_STEPS)
-    return Start(serial, early, np.maximum(2, short * w.length) * (1 - awkward))
+    early = awkward - serial + wide * (np.minimum(blocks, _SHORTEST_STEPS) >= w.length)
+    return Start(serial, early, np.maximum(2, blocks) * (1 - awkward))
 
 
 def _step_us(
@@ -205,9 +212,11 @@ def _step_us(
     busy_us = w.total_steps * (w.tensor_cycles * cycle / gpu.sms)
     each_step = 1 / w.length
     heat = w.total_steps * each_step * busy_us / (busy_us + c.burst_us)
+    heat = heat * (1 + w.requests * (c.request_heat / w.tensor_cycles))
     slowdown = 1 + heat * (c.throttling / gpu.sms) + doubled * c.doubling_loss
-    gaps = (1 - t["pingpong"]) * c.lockstep_loss + (t["consumers"] == 1) * c.lone_loss
-    tensor = w.tensor_cycles * (1 + gaps) / c.tensor_efficiency * cycle
+    # Ping-pong has a second team only if there is a second tile.
+    gaps = c.lockstep_loss + (t["consumers"] == 1) * c.lone_loss - (w.rounds > 1) * (t["pingpong"] * c.lockstep_loss)
+    tensor = (1 + gaps) * (w.tensor_cycles / c.tensor_efficiency * cycle)
     lines = t["tile_rows"] / 64 * (64 + t["tile_cols"]) + t["tile_rows"] + t["tile_cols"] + 3 * t["gathered_rows"]
     shared = lines * (LINE / c.shared_bytes_per_cycle * cycle)
 

@@ -25,7 +25,7 @@ MAX_BYTES = 8 << 40  # of a problem's matrices together: dozens of times the lar
 # A plan keeps its config for any m, and a large m is far slower on CUDA cores. So a near tie goes to tensor cores.
 _CLEAR_WIN, _SLIGHT_US = 1.25, 0.6
 _POOL = 12  # times as many configs as a shortlist needs
-_HANDICAPS = np.array([0.005, 0.01, 0.02])  # of log time, for each level of a lineage that two configs share
+_HANDICAPS = np.array([0.003, 0.005, 0.01])  # of log time, for each level of a lineage that two configs share
 
 
 def suggest(

@@ -76,8 +76,8 @@ class HopperConfig(Config):
 
     @property
     def lineage(self) -> tuple[Hashable, ...]:
-        method = (self.split_k > 1, self.stream > 0, self.gather)
-        return method, (self.tile_rows, self.pingpong, self.swap), (self.cluster_rows, self.cluster_cols, self.split_k)
+        method = (self.split_k, self.stream > 0, self.gather)
+        return method, round(2 * math.log2(self.tile_elements)), (self.pingpong, self.cluster_rows, self.cluster_cols)
 
     @property
     def gather_x(self) -> bool:

@@ -16,6 +16,7 @@ _HALF_AN_SM = SM_SHARED_BYTES // 2 - SYSTEM_SHARED_BYTES
 _COOPERATIVE = ((64, 1, False), (128, 2, False), (192, 3, False), (256, 2, False))
 _PINGPONG = ((64, 2, True), (128, 2, True), (192, 2, True))
 _PAIRS = ((1, 1), (2, 1), (1, 2))
+_SMALL_TILE = 224  # rows and columns together
 _ROUND_WIDTHS = (8, 16, 32, 48, 64, 96, 128, 160, 192, 256)
 
 
@@ -43,8 +44,9 @@ def fitted(config: HopperConfig, gpu: Gpu, limit: int) -> HopperConfig | None:
 
 def launch_variants(config: HopperConfig, problem: Problem) -> list[HopperConfig]:
     """Other arguments for the same binary, one change at a time."""
-    deep = (config.stages,) if config.blocks_per_sm > 1 else ()  # pays only beside the previous kernel's blocks
-    starts = [("none", 0), *itertools.product(("late", "early"), (0, 2, *deep))]
+    starts = [("none", 0), *itertools.product(("late", "early"), (0, 2))]
+    if config.tile_rows + config.tile_cols <= _SMALL_TILE:  # a large one takes longer to ask for than that saves
+        starts += [("early", 5), *(("late", blocks) for blocks in (4, 7, 12))]
     variants = [replace(config, overlap=overlap, prefetch=prefetch) for overlap, prefetch in starts]
     rows, cols = (problem.n, problem.m) if config.swap else (problem.m, problem.n)
     if cols > config.tile_cols:

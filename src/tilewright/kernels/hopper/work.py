@@ -55,6 +55,11 @@ class Work(NamedTuple):
         """All the steps of the busiest SM."""
         return self.full_steps + self.last_steps
 
+    @property
+    def requests(self) -> Column:
+        """Of one SM in one step."""
+        return self.a.requests + self.b.requests
+
 
 def cells(s: Shape, t: Table) -> Column:
     """A cell is the tiles of one cluster."""
