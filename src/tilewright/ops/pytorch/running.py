@@ -35,17 +35,14 @@ def run(x: Inputs) -> Any:
 def compute(x: Inputs) -> Any:
     alpha, beta = x.scalars
     plain = x.c is None and x.alpha_tensor is None and alpha == 1 and x.activation is None and x.out_dtype is None
-    result = (_EITHER if x.yields and plain else _OURS).run(x.a, x.b, x.c, alpha, beta, x.bias, None, x.options)
+    linear = x.bias is None or x.b.dim() == 2
+    result = (_EITHER if x.yields and plain and linear else _OURS).run(x.a, x.b, x.c, alpha, beta, x.bias, None, x.options)
     return _in_torch(x.a, x.b, x.bias) if result is NotImplemented else result
 
 
 def _in_torch(a: Any, b: Any, bias: Any) -> Any:
     with torch._C._DisableAutocast():
-        bias = None if bias is None else bias.to(a.dtype)
-        if b.dim() == 2:
-            result = torch.nn.functional.linear(a, b.T, bias)
-        else:
-            result = a @ b if bias is None else a @ b + bias
+        result = a @ b if bias is None else torch.nn.functional.linear(a, b.T, bias.to(a.dtype))
         return result.contiguous().detach()  # a view could not be changed in place afterwards
 
 
