@@ -1,5 +1,6 @@
 """Host microseconds for one repeated call, beside torch.mm. The products are tiny, so the GPU never holds a call up."""
 
+import copy
 import statistics
 import time
 
@@ -24,12 +25,18 @@ def main() -> None:
 
         return call
 
+    layer = torch.nn.Linear(64, 200, device="cuda", dtype=torch.bfloat16)
+    routed = tw.torch.optimize(copy.deepcopy(layer))
+    frozen = [copy.deepcopy(module).requires_grad_(False) for module in (routed, layer)]
+
     pairs = {
         "matmul": (lambda i: tw.matmul(x, wt), lambda i: torch.mm(x, wt)),
         "matmul, new addresses": (moving(tw.matmul), moving(torch.mm)),
         "plan": (lambda i: plan(x, wt), lambda i: torch.mm(x, wt)),
         "bias": (lambda i: tw.matmul(x, wt, bias=bias), lambda i: torch.addmm(bias, x, wt)),
         "out": (lambda i: tw.matmul(x, wt, out=out), lambda i: torch.mm(x, wt, out=out)),
+        "layer": (lambda i: frozen[0](x), lambda i: frozen[1](x)),
+        "layer, with gradients": (lambda i: routed(x), lambda i: layer(x)),
     }
     print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}")
     for name, calls in pairs.items():

@@ -30,6 +30,8 @@ def invariant_split(n: int, k: int) -> int:
 def why_illegal(config: HopperConfig, problem: Problem, gpu: Traits) -> str | None:
     if problem.batch_invariant and config.split_k != (split := invariant_split(problem.n, problem.k)):
         return f"split_k is {config.split_k}, but batch_invariant fixes it at {split} for this n and k"
+    if gpu.sms < config.cluster <= MAX_CLUSTER:
+        return f"its cluster has {config.cluster} blocks, but the GPU has only {gpu.sms} SMs"
     return next(broken_rules(config, gpu.shared_bytes), None)
 
 
