@@ -1,6 +1,7 @@
 """tw.torch: optimize, restore, summary and record."""
 
 import copy
+import functools
 import inspect
 import pickle
 from dataclasses import replace
@@ -11,6 +12,7 @@ import transformers
 from torch import nn
 from torch.nn import functional
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.checkpoint import checkpoint
 
 import tilewright as tw
 from tilewright.library.writer import Writer
@@ -94,7 +96,13 @@ def test_every_product_is_routed_forward_and_backward_and_it_can_be_undone(build
     assert not seen.ours and not any("forward" in vars(module) for module in model.modules())
 
 
-@pytest.mark.parametrize("clone", [copy.deepcopy, lambda model: pickle.loads(pickle.dumps(model))])
+def unpickled(model):
+    stored = pickle.dumps(model)
+    assert b"tilewright" not in stored
+    return tw.torch.optimize(pickle.loads(stored), always=True)
+
+
+@pytest.mark.parametrize("clone", [copy.deepcopy, unpickled])
 def test_a_copy_is_routed_and_uses_its_own_weights(clone):
     twin = clone(tw.torch.optimize(Handmade(), always=True))
     for parameter in twin.parameters():
@@ -111,7 +119,7 @@ def test_an_optimized_model_compiles_whole(build, place, dtype):
     model, graphs = tw.torch.optimize(build().to(place, dtype), always=place == "cpu"), []
     compiled = torch.compile(model, fullgraph=True, backend=lambda graph, _: graphs.append(graph) or graph)
     assert_within_rounding(step(compiled, place), step(model, place))
-    assert graphs[0].code.count("tilewright.matmul") == (5 if build is Handmade else 9)
+    assert graphs[0].code.count("tilewright.matmul") == (1 if build is Handmade else 9)
 
 
 def test_checkpointing_generation_and_other_libraries_forwards_keep_working():
@@ -130,11 +138,51 @@ def test_checkpointing_generation_and_other_libraries_forwards_keep_working():
     assert tw.torch.restore(model).lm_head.forward is hooked
 
 
+class Checkpointing(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.weight, self.layer, self.doubled = nn.Parameter(torch.randn(8, 8)), nn.Linear(8, 8), Doubled(8, 8)
+
+    def forward(self, tokens):
+        def inner(x):
+            return self.doubled(self.layer(x @ self.weight)).tanh()
+
+        return checkpoint(inner, tokens / 19 @ self.weight, use_reentrant=False)
+
+
+def test_a_checkpoint_inside_a_watched_module_recomputes_what_it_saved():
+    model = Checkpointing()
+    before = step(model, rows=8)
+    assert_within_rounding(step(tw.torch.optimize(model, always=True), rows=8), before)
+    assert_within_rounding(step(torch.compile(model, fullgraph=True, backend="aot_eager"), rows=8), before)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_blocks_share_a_compilation_and_can_be_exported_or_traced():
+    blocks = tw.torch.optimize(nn.ModuleList(nn.Sequential(nn.Linear(4, 4), Doubled(4, 4)) for _ in "ab"), always=True)
+    x = torch.randn(3, 4)
+    for block, stance in zip(blocks, ("default", "fail_on_recompile"), strict=True):
+        compiled = torch.compile(block, fullgraph=True, backend="eager")
+        with torch.compiler.set_stance(stance):
+            torch.testing.assert_close(compiled(x), block(x))
+    for module in (blocks[0], *blocks[0]):
+        for traced in (torch.export.export(module, (x,)).module(), torch.jit.trace(module, x)):
+            torch.testing.assert_close(traced(-x), module(-x))
+
+
+def test_restore_says_what_it_cannot_undo():
+    layer = tw.torch.optimize(nn.Linear(1, 1))
+    layer.forward = functools.wraps(layer.forward)(lambda x: x)
+    with pytest.warns(tw.TilewrightWarning, match="stays routed"):
+        tw.torch.restore(layer)
+
+
 def test_what_the_operator_cannot_do_stays_with_torch():
     layer, x = tw.torch.optimize(nn.Linear(4, 2), always=True), torch.randn(3, 4)
     torch.testing.assert_close(torch.vmap(layer)(x), layer(x))
     torch.testing.assert_close(torch.func.jvp(layer, (x,), (x,))[1], layer(x) - layer.bias)
     torch.testing.assert_close(layer(x.to_sparse()), layer(x))
+    torch.testing.assert_close(torch.autograd.functional.jacobian(layer, x[0], vectorize=True), layer.weight)
     with pytest.raises(RuntimeError, match="dtype"):
         layer(x.double())
 
@@ -237,3 +285,13 @@ def test_what_cannot_be_recorded_gets_a_notice():
     with pytest.warns(tw.TilewrightWarning, match="2 calls were not recorded.*int64"), tw.torch.record() as workload:
         assert (a @ a @ a).sum() == 16
     assert not len(workload)
+
+
+def test_recording_leaves_compiled_code_compiled_and_passes_control_flow_through():
+    runs, x = [], torch.ones(2, 2)
+    compiled = torch.compile(lambda x: x @ x, fullgraph=True, backend=lambda g, _: lambda *x: runs.append(1) or g(*x))
+    with pytest.warns(tw.TilewrightWarning, match="inside cond"), tw.torch.record() as workload:
+        compiled(x)
+        assert torch.cond(x.sum() > 0, torch.neg, torch.exp, (x,)).sum() == -4
+    compiled(x)
+    assert (len(workload), runs) == (1, [1])

@@ -102,6 +102,10 @@ def test_a_frozen_weight_does_not_keep_its_input():
 
 
 def test_out_takes_part_in_autograd():
+    def in_place(a, b, c):
+        return tw.matmul(a, b, c=(c := c.clone()), out=c, activation="gelu")
+
+    assert torch.autograd.gradcheck(in_place, [leaf(3, 4), leaf(4, 2), leaf(3, 2)])
     assert_same(
         lambda a, b: tw.matmul(a, b, out=torch.empty(3, 2)), lambda a, b: (a @ b).float(), *whole("cpu", (3, 4), (4, 2))
     )

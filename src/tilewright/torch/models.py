@@ -2,15 +2,18 @@
 
 import dis
 import inspect
+import warnings
 from collections.abc import Iterator
 from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import nn
 
-from tilewright.errors import InvalidTypeError, InvalidValueError
-from tilewright.torch.forwards import PRODUCT_NAMES, Conv1DForward, Forward, LinearForward, WatchedForward
+from tilewright.errors import InvalidTypeError, InvalidValueError, TilewrightWarning
+from tilewright.torch import forwards
+from tilewright.torch.forwards import Way, route_of
 from tilewright.torch.routing import Policy
+from tilewright.torch.watching import PRODUCT_NAMES
 
 Model = TypeVar("Model")
 
@@ -29,7 +32,7 @@ _CLOSED = {
 class Found(NamedTuple):
     name: str
     module: Any
-    way: type[Forward] | str  # how it is routed, or why it cannot be
+    way: Way | str  # how it is routed, or why it cannot be
 
 
 def optimize(model: Model, *, batch_invariant: bool = False, always: bool = False) -> Model:
@@ -54,17 +57,20 @@ def optimize(model: Model, *, batch_invariant: bool = False, always: bool = Fals
         )
     for _, module, way in list(find(restore(model))):
         if not isinstance(way, str):
-            module.forward = way(module, policy)
+            forwards.install(module, way, policy)
     return model
 
 
 def restore(model: Model) -> Model:
     """Give all of a model's products back to torch."""
-    for _, module in _modules(model):
-        if isinstance(forward := vars(module).get("forward"), Forward):
+    for name, module in _modules(model):
+        if route := route_of(forward := vars(module).get("forward")):
             del module.forward
-            if forward.earlier is not None:
-                module.forward = forward.earlier
+            if route.earlier is not None:
+                module.forward = route.earlier
+        elif route_of(forward and inspect.unwrap(forward, stop=route_of)):
+            message = f"{name or 'the model'} stays routed, since its forward has been wrapped again. Undo that first."
+            warnings.warn(message, TilewrightWarning, stacklevel=2)
     return model
 
 
@@ -92,18 +98,18 @@ def _modules(model: Any) -> Iterator[tuple[str, Any]]:
     yield from model.named_modules()
 
 
-def _way(module: Any) -> type[Forward] | None:
-    own, method = vars(module).get("forward"), type(module).forward
-    if isinstance(own, Forward):
-        return type(own)
+def _way(module: Any) -> Way | None:
+    own, method = forwards.own_forward(module), type(module).forward
+    if route := route_of(own):
+        return route.way
     conv1d = (method.__module__, method.__qualname__) == ("transformers.pytorch_utils", "Conv1D.forward")
     if method is nn.Linear.forward or conv1d:
-        return WatchedForward if own is not None else Conv1DForward if conv1d else LinearForward
+        return forwards.watched if own is not None else forwards.conv1d if conv1d else forwards.linear
     # Watching costs each operation some microseconds, so it is kept to modules that are likely to multiply.
     if method.__module__.startswith("torch."):
         return None
     has_matrices = any(map(is_matrix, module.parameters(recurse=False)))
-    return WatchedForward if has_matrices or _names_a_product(method, module) else None
+    return forwards.watched if has_matrices or _names_a_product(method, module) else None
 
 
 def _names_a_product(method: Any, module: Any) -> bool:

@@ -41,13 +41,15 @@ def record() -> Iterator[Recording]:
     32x32x64 fp32 nt epilogue=bias
     """
     recorder = _Recorder()
-    with recorder:
+    with torch.compiler.set_stance("force_eager"), recorder:  # or compiled code that it meets stays eager for good
         yield recorder.workload
     for what, count in recorder.skipped.items():
         warnings.warn(f"{count} calls were not recorded: {what}", TilewrightWarning, stacklevel=3)
 
 
 class _Recorder(TorchDispatchMode):  # type: ignore[misc]
+    supports_higher_order_operators = True
+
     def __init__(self) -> None:
         super().__init__()
         self.workload, self._lock = Recording(), threading.Lock()  # each device's backward pass has a thread
@@ -55,6 +57,9 @@ class _Recorder(TorchDispatchMode):  # type: ignore[misc]
 
     def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
+        if isinstance(function, torch._ops.HigherOrderOperator):
+            self._skip(f"any products inside {function.name()} cannot be seen.")
+            return function(*args, **kwargs)
         # Under inference_mode, linear, matmul and einsum arrive whole.
         if torch.is_inference_mode_enabled() and _is_composite(function):
             with self:

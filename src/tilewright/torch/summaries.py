@@ -10,7 +10,7 @@ from tilewright.library.active import current
 from tilewright.ops.pytorch.rival import is_faster_in_torch
 from tilewright.problem import dtypes
 from tilewright.runtime.arrays.torch_tensors import TORCH, autocast_type
-from tilewright.torch.forwards import Forward, WatchedForward
+from tilewright.torch.forwards import route_of, watched
 from tilewright.torch.models import Found, find, is_matrix
 
 
@@ -59,16 +59,19 @@ def summary(model: Any) -> Summary:
 def _verdict(found: Found) -> tuple[bool, str]:
     if isinstance(found.way, str):
         return False, found.way
-    if not isinstance(forward := vars(found.module).get("forward"), Forward):
+    if not (route := route_of(vars(found.module).get("forward"))):
         return False, "tw.torch.optimize has not been applied to it, or its forward was replaced since"
-    reasons = [forward.policy.why_torch(weight) for weight in _weights(found.module)]
+    reasons = [route.policy.why_torch(weight) for weight in _weights(found.module)]
+    if any(type(weight).__name__ == "DTensor" for weight in _weights(found.module)):
+        return True, "only if its weights are gathered into plain tensors first, as FSDP does"
     if reasons and all(reasons):
         return False, reasons[0] or ""
-    return True, "those of its own products that suit" if found.way is WatchedForward else ""
+    return True, "its plain products where they suit, but no grouped or fused ones" if found.way is watched else ""
 
 
 def _yields(module: Any) -> bool:
-    return not module.forward.policy.always
+    route = route_of(module.forward)
+    return route is not None and not route.policy.always
 
 
 def _weights(module: Any) -> list[Any]:

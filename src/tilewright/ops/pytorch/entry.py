@@ -56,6 +56,8 @@ def matmul(arguments: Arguments, options: Options, yields: bool) -> Any:
         raise InvalidTypeError(f"out is {out.dtype}, but out_dtype is {out_dtype}: make them agree, or give only one.")
     if options.batch_invariant not in (True, False):
         raise InvalidTypeError(f"batch_invariant is {options.batch_invariant!r}, but must be True or False.")
+    if out is not None:  # the backward pass may need its old values
+        a, b, c = (x.clone() if x is out else x for x in (a, b, c))
     alpha_tensor, alpha = (alpha, 1) if isinstance(alpha, torch.Tensor) else (None, alpha)
     beta_tensor, beta = (beta, None) if isinstance(beta, torch.Tensor) else (None, beta)
     inputs = Inputs(

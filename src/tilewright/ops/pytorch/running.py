@@ -36,7 +36,9 @@ def compute(x: Inputs) -> Any:
     alpha, beta = x.scalars
     plain = x.c is None and x.alpha_tensor is None and alpha == 1 and x.activation is None and x.out_dtype is None
     linear = x.bias is None or x.b.dim() == 2
-    result = (_EITHER if x.yields and plain and linear else _OURS).run(x.a, x.b, x.c, alpha, beta, x.bias, None, x.options)
+    result = (_EITHER if x.yields and plain and linear else _OURS).run(
+        x.a, x.b, x.c, alpha, beta, x.bias, None, x.options
+    )
     return _in_torch(x.a, x.b, x.bias) if result is NotImplemented else result
 
 
@@ -47,7 +49,19 @@ def _in_torch(a: Any, b: Any, bias: Any) -> Any:
 
 
 def backward(ctx: Any, grad: Any) -> tuple[Any, ...]:
-    return gradients.of_inputs(ctx, grad, run)
+    return gradients.of_inputs(ctx, grad, _under_vmap if _is_batched(grad) else run)
+
+
+def _is_batched(tensor: Any) -> bool:
+    functorch = torch._C._functorch
+    return not torch.compiler.is_compiling() and bool(
+        functorch.is_batchedtensor(tensor) or functorch.is_legacy_batchedtensor(tensor)
+    )
+
+
+def _under_vmap(x: Inputs) -> Any:
+    """A vectorised Jacobian maps the backward pass over gradients that have no memory for a kernel to read."""
+    return x.a @ x.b * x.scalars[0] if _is_batched(x.a) or _is_batched(x.b) else run(x)
 
 
 class TilewrightMatmul(torch.autograd.Function):  # type: ignore[misc]

@@ -17,6 +17,7 @@ _current_gpu: Any = getattr(torch._C, "_cuda_getDevice", None)
 _empty_on_current_gpu = getattr(torch._C._dynamo.guards, "_empty_strided_cuda", None)
 _autocasting = torch._C._is_any_autocast_enabled
 _dispatch_modes = torch._C._len_torch_dispatch_stack
+_tracing = torch._C._is_tracing
 _Tensor = torch.Tensor
 
 
@@ -65,8 +66,7 @@ class TorchKind(Kind):
 
     def spec(self, signature: Any, name: str) -> Spec:
         shape, strides, dtype, device, misalignment, null = signature
-        # A traced shape equals no other, so every traced call comes this way.
-        if not self._in_operator and (torch.jit.is_tracing() or device.type == "meta"):
+        if device.type == "meta" and not self._in_operator:
             raise Indirect
         if device.type not in ("cpu", "cuda") or (device.type == "cuda" and torch.version.hip):
             raise UnsupportedError(f"{name} is on the {device} device, but must be on the CPU or an NVIDIA GPU.")
@@ -102,13 +102,13 @@ class TorchKind(Kind):
 
 
 def _in_special_mode() -> Any:
-    return forward_ad._current_level >= 0 or _autocasting() or _dispatch_modes()
+    return forward_ad._current_level >= 0 or _autocasting() or _dispatch_modes() or _tracing()
 
 
 def _concerns_torch(tensor: Any, name: str) -> bool:
     if (tensor.requires_grad and torch.is_grad_enabled()) or _dispatch_modes() or isinstance(tensor, FakeTensor):
         return True
-    return has_tangent(tensor) or (name in ("a", "b") and autocast_type(tensor) != tensor.dtype)
+    return _tracing() or has_tangent(tensor) or (name in ("a", "b") and autocast_type(tensor) != tensor.dtype)
 
 
 def has_tangent(tensor: Any) -> bool:
