@@ -2,6 +2,7 @@
 
 from tilewright.problem.epilogue import Epilogue
 from tilewright.problem.gemm import Operand, Problem
+from tilewright.problem.span import Span
 from tilewright.problem.workload import Workload
 
-__all__ = ["Epilogue", "Operand", "Problem", "Workload"]
+__all__ = ["Epilogue", "Operand", "Problem", "Span", "Workload"]

@@ -1,22 +1,26 @@
 """A workload: distinct problems, each with the number of times that it runs."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
 from types import MappingProxyType
 from typing import Any
 
 from tilewright.errors import InvalidTypeError
 from tilewright.problem.gemm import Problem, whole_number
+from tilewright.problem.span import Span
 
 
 class Workload:
     """Problems in the order of their first appearance. Repeats add up in `counts`.
+
+    `spans` are ranges of sizes, all of which a library is to serve. They are not among the problems.
 
     >>> workload = Workload([Problem(1, 8, 8), (Problem(1, 8, 8), 4)])
     >>> len(workload), workload.counts[workload[0]]
     (1, 5)
     """
 
-    def __init__(self, problems: Iterable[Problem | tuple[Problem, int]] = ()) -> None:
+    def __init__(self, problems: Iterable[Problem | tuple[Problem, int]] = (), spans: Iterable[Span] = ()) -> None:
         if not isinstance(problems, Iterable):
             raise InvalidTypeError(f"a workload is made from a list of Problems, but was given {problems!r}.")
         counts: dict[Problem, int] = {}
@@ -26,10 +30,23 @@ class Workload:
                 raise InvalidTypeError(f"a workload holds Problems or (Problem, count) pairs, but was given {item!r}.")
             counts[problem] = counts.get(problem, 0) + whole_number("count", count, least=1)
         self._counts = counts
+        given = list(spans) if isinstance(spans, Iterable) else None
+        if given is None or not all(isinstance(span, Span) for span in given):
+            raise InvalidTypeError(f"spans is {given or spans!r}, but must be a list of Spans.")
+        self._spans = tuple(dict.fromkeys([*(problems.spans if isinstance(problems, Workload) else ()), *given]))
 
     @property
     def counts(self) -> Mapping[Problem, int]:
         return MappingProxyType(self._counts)
+
+    @property
+    def spans(self) -> tuple[Span, ...]:
+        return self._spans
+
+    def map(self, change: Callable[[Problem], Problem]) -> "Workload":
+        """With `change` applied to each problem, and to that of each span. Counts are kept."""
+        problems = [(change(problem), count) for problem, count in self._counts.items()]
+        return Workload(problems, [replace(span, problem=change(span.problem)) for span in self._spans])
 
     def to_dicts(self) -> list[dict[str, Any]]:
         return [problem.to_dict() | {"count": count} for problem, count in self._counts.items()]
@@ -44,10 +61,12 @@ class Workload:
         return list(self._counts)[index]
 
     def __add__(self, other: Iterable[Problem | tuple[Problem, int]]) -> "Workload":
-        return Workload([*self._counts.items(), *Workload(other)._counts.items()])
+        added = Workload(other)
+        return Workload([*self._counts.items(), *added._counts.items()], [*self._spans, *added._spans])
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Workload) and self._counts == other._counts
+        return isinstance(other, Workload) and self._counts == other._counts and set(self._spans) == set(other._spans)
 
     def __repr__(self) -> str:
-        return f"Workload({list(self._counts.items())})"
+        spans = f", spans={list(self._spans)}" if self._spans else ""
+        return f"Workload({list(self._counts.items())}{spans})"
