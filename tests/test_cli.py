@@ -8,8 +8,10 @@ from typing import NamedTuple
 import pytest
 
 import tilewright as tw
+from tests import simulated
 from tests.conftest import ROOT
 from tilewright.cli import main
+from tilewright.problem import Span
 from tilewright.runtime import present
 from tilewright.runtime.cuda import driver
 from tilewright.runtime.kernel import Kernel
@@ -55,6 +57,20 @@ def test_tune_without_a_gpu_predicts_and_show_reads_it_back(cli):
     assert head["time_us"] == tw.estimate(tw.Problem(1, 128256, 4096), head["config"], "h100-sxm").time_us
     assert head["config"] in cli("library show a.twlib").out
     assert len(cli("tune 64x64x64 -o a.twlib --json").json["entries"]) == 1
+
+
+def test_spans_epilogues_and_merging(cli, monkeypatch):
+    monkeypatch.setattr(site, "find_compiler", simulated.Compiler)
+    spans = [Span(tw.Problem(40, 64, 64), "m", 9)]
+    tw.tune(tw.Workload(spans=spans), "a.twlib", gpu="h100-sxm")
+    assert cli("tune 8x8x8 -o b.twlib --gpu h200 --top all --budget 1m --epilogue bias --epilogue c").status == 0
+    merged = cli("library merge a.twlib b.twlib -o c.twlib --json").json
+    assert merged == cli("library show c.twlib --json").json
+    assert [(e["gpu"], e["epilogues"]) for e in merged["entries"]] == [("h100-sxm", [])] * 4 + [("h200", ["bias", "c"])]
+    assert [(span["axis"], span["least"], span["m"], span["measured"]) for span in merged["spans"]] == [
+        ("m", 9, 40, False)
+    ]
+    assert all(text in cli("library show c.twlib").out for text in ("9:40x64x64 bf16 nt", "bias, c", "The spans share"))
 
 
 def test_tune_skips_what_no_kernel_serves_and_says_so(cli, tmp_path):
@@ -178,6 +194,11 @@ def test_with_no_nvidia_wheels_choices_are_still_stored(tmp_path):
         ("tune 8x8x8 --gpu h300 -o a.twlib", "unknown GPU"),
         ("tune 8x8x8 --gpu h200 -o a.twlib --budget soon", "such as 90s"),
         ("tune 8x8x8 --gpu h200 -o a.twlib --dtype fp64", "operands are fp64 and fp64"),
+        ("tune 8x8x8 --gpu h200 -o a.twlib --top most", "a whole number, or 'all'"),
+        ("tune 8x8x8 --gpu h200 -o a.twlib --top 0", "top is 0"),
+        ("tune 8x8x8 --gpu h200 -o a.twlib --epilogue bais", "Did you mean 'bias'"),
+        ("library merge notes.txt -o a.twlib", "not a Tilewright library"),
+        ("library merge missing.twlib -o notes.txt", "there is no library"),
         ("tune notes.txt -o a.twlib", "notes.txt"),
     ],
 )

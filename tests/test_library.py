@@ -15,6 +15,7 @@ from tests.numerics import full
 from tilewright import hardware
 from tilewright.library import active
 from tilewright.library.writer import Writer
+from tilewright.problem import Epilogue, Span
 from tilewright.runtime import cache
 from tilewright.tuning.site import Site
 from tilewright.tuning.tuner import Tuner
@@ -78,8 +79,49 @@ def test_unlisted_problems_use_the_librarys_kernels_and_are_noted(device, path, 
         assert (device.get(tw.matmul(a, b)) == 256).all()
         with pytest.raises(tw.LibraryError, match="strict=True forbids"):
             tw.matmul(a, b, activation="relu")
+    assert list(library.misses.counts.values()) == [1, 1]  # the plan was never run
     assert list(library.misses) == [tw.Problem(15, 256, 256), tw.Problem(15, 256, 256, epilogue="relu")]
     assert len(predict(path, *library.misses, gpu=site.gpu)) == 3
+
+
+def test_misses_count_every_call(device, path):
+    predict(path, tw.Problem(8, 8, 8, layout="nn"), gpu=device.site.gpu, compiler=device.site.compiler)
+    x, y, z = (device.put(full((m, 8), 1)) for m in (8, 7, 6))
+    with tw.use(path, strict=True) as library:
+        plan = tw.plan(z, x)
+        for _ in range(3):
+            tw.matmul(x, x), tw.matmul(y, x), tw.matmul(y, x, out=device.put(full((7, 8), 0))), plan(z, x)
+            with pytest.raises(tw.LibraryError, match=r"Tune library\.misses"):
+                tw.matmul(x, x, activation="relu")
+    assert {(p.m, str(p.epilogue)): count for p, count in library.misses.counts.items()} == {
+        (6, "none"): 3,
+        (7, "none"): 6,
+        (8, "relu"): 3,
+    }
+
+
+def test_other_epilogues_are_precompiled_and_outlive_later_runs(device, path, monkeypatch):
+    site, workload = device.site, tw.Workload([tw.Problem(8, 8, 8, layout="nn")])
+    Tuner(Site(site.gpu, None), path, epilogues=(Epilogue(bias=True, activation="relu"),)).run(workload)
+    (entry,) = Tuner(site, path, top=1).run(workload).entries
+    assert entry.measured and entry.to_dict()["epilogues"] == ["bias+relu"]
+    execute(path, "DELETE FROM binaries")
+    assert Tuner(site, path, top=1).run(workload).entries == (entry,)
+    x, bias = device.put(full((8, 8), 1)), device.put(full(8, -3))
+    monkeypatch.setattr(cache, "binary", lambda *_: pytest.fail("strict mode compiled"))
+    with tw.use(path, strict=True) as library:
+        assert (device.get(tw.matmul(x, x, bias=bias, activation="relu")) == 5).all()
+    assert not library.misses
+
+
+def test_a_file_without_the_optional_columns_is_read_and_then_completed(path):
+    before = predict(path, tw.Problem(8, 8, 8)).entries
+    execute(path, "DROP TABLE spans"), execute(path, "ALTER TABLE trials DROP COLUMN stamp")
+    for column in ("anchor", "anchor_us", "epilogues"):
+        execute(path, f"ALTER TABLE entries DROP COLUMN {column}")
+    assert tw.Library(path).entries == before
+    after = Tuner(Site(H100, None), path).run(tw.Workload(spans=[Span(tw.Problem(4, 16, 16), "m", 2)]))
+    assert after.entries[0] == before[0] and len(after.covers) == 1
 
 
 def test_another_epilogue_reuses_the_winner_and_an_unsuitable_kernel_is_passed_over(device, path):

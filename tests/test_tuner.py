@@ -10,12 +10,12 @@ import time
 import pytest
 
 import tilewright as tw
-from tests import backends
+from tests import backends, simulated
 from tests.numerics import full
 from tilewright.kernels import Config
 from tilewright.library.active import named
 from tilewright.runtime import cache
-from tilewright.tuning import supervisor
+from tilewright.tuning import candidates, supervisor
 from tilewright.tuning.bench import bench
 from tilewright.tuning.race import race
 from tilewright.tuning.site import Site
@@ -64,6 +64,7 @@ def offer(monkeypatch, *configs):
     """Makes the model rank exactly these, in this order."""
     estimate = tw.estimate
     monkeypatch.setattr("tilewright.model.shortlist", lambda p, gpu, top: [estimate(p, c, gpu) for c in configs])
+    monkeypatch.setattr(candidates, "first_choice", lambda p, gpu, failed: estimate(p, configs[0], gpu))
 
 
 def failures(path):
@@ -79,6 +80,7 @@ def test_tuning_makes_a_library_that_serves_its_problems_without_compiling(devic
     library = Tuner(device.site, path, top=2).run(tw.Workload(problems))
     assert {entry.problem for entry in library.entries} == set(problems) and not failures(path)
     assert all(entry.measured and entry.time_us > 0 and entry.driver for entry in library.entries)
+    assert all(entry.anchor and entry.anchor_us > 0 for entry in library.entries)
     assert [r.failure for r in bench(problems, device.site, named(path))] == [None, None]
 
     monkeypatch.setattr(cache, "binary", lambda *_: pytest.fail("a listed problem was compiled"))
@@ -172,11 +174,28 @@ def test_a_stopped_run_resumes_and_predictions_give_way(device, path, monkeypatc
     assert entries[0] == first and entries[1].measured
 
 
-def test_a_spent_budget_leaves_predictions(device, path, monkeypatch):
+def test_bench_compiles_what_the_driver_will_not_load(device, path, monkeypatch):
     offer(monkeypatch, GOOD)
-    with pytest.warns(tw.TilewrightWarning, match="budget is spent"):
-        library = Tuner(device.site, path).run(tw.Workload([PROBLEM]), seconds=1e-9)
-    assert [entry.measured for entry in library.entries] == [False] and library.binary_count == 1
+    site = dataclasses.replace(device.site, opener=None, compiler=simulated.Compiler())
+    assert Tuner(site, path).run(tw.Workload([PROBLEM])).binary_count == 1
+    emulated = isinstance(device, backends.Emulated)
+    site = dataclasses.replace(device.site, opener=f"{__name__}:open_choosy") if emulated else device.site
+    (result,) = bench([PROBLEM], site, named(path))
+    assert result.config == GOOD and result.time_us > 0 and not result.failure
+
+
+def open_choosy():
+    """The emulator, refusing what is not a binary as a driver would."""
+    device = backends.open_for_tuning()
+    bind = device.bind
+
+    def choosy_bind(launch, binary):
+        if not binary.startswith(b"\x7fELF"):
+            raise tw.DeviceError("CUDA_ERROR_INVALID_IMAGE")
+        return bind(launch, binary)
+
+    device.bind = choosy_bind
+    return device
 
 
 @pytest.mark.parametrize("layout", ["nt", "tn"])

@@ -27,6 +27,7 @@ app.command()(gpus.gpus)
 app.command()(doctor.doctor)
 _library = typer.Typer(help="Look into a library file.", **_SETTINGS)
 _library.command()(libraries.show)
+_library.command()(libraries.merge)
 app.add_typer(_library, name="library")
 
 

@@ -3,23 +3,35 @@
 from collections.abc import Sequence
 from typing import Annotated
 
-from typer import Argument
+from typer import Argument, Option
 
 from tilewright.cli import options, output
-from tilewright.library import Entry, Library
+from tilewright.library import Cover, Entry, Library
 from tilewright.tuning.bench import summarise
+from tilewright.tuning.merger import merge_libraries
 
 
 def show(path: Annotated[str, Argument(metavar="FILE", help="A .twlib file.")], as_json: options.Json = False) -> None:
-    """List a library's entries."""
+    """List a library's entries and spans."""
     library = Library(path)
-    print_entries(library, library.entries, as_json)
+    print_entries(library, library.entries, library.covers, as_json)
 
 
-def print_entries(library: Library, entries: Sequence[Entry], as_json: bool) -> None:
+def merge(
+    inputs: Annotated[list[str], Argument(metavar="FILE...", help="Libraries, which are only read.")],
+    path: Annotated[str, Option("--output", "-o", metavar="FILE", help="The library to make or add to.")],
+    as_json: options.Json = False,
+) -> None:
+    """Put several libraries, for any GPUs, into one. The faster measurement of each problem is kept."""
+    library = merge_libraries(inputs, path)
+    print_entries(library, library.entries, library.covers, as_json)
+
+
+def print_entries(library: Library, entries: Sequence[Entry], covers: Sequence[Cover], as_json: bool) -> None:
     if as_json:
         facts = {"path": str(library.path), "binaries": library.binary_count}
-        output.print_json(facts | {"entries": [entry.to_dict() for entry in entries]})
+        listed = {"entries": [entry.to_dict() for entry in entries], "spans": [cover.to_dict() for cover in covers]}
+        output.print_json(facts | listed)
         return
     rows = [
         [
@@ -30,11 +42,15 @@ def print_entries(library: Library, entries: Sequence[Entry], as_json: bool) -> 
             output.microseconds(entry.cublas_us),
             entry.cublas_us and f"{entry.cublas_us / entry.time_us:.2f}x",
             entry.config,
+            ", ".join(map(str, entry.epilogues)),
         ]
         for entry in entries
     ]
     if rows:
-        output.print_table([*output.PROBLEM_HEADINGS, "GPU", ">us", "time is", ">cuBLAS us", ">speed", "config"], rows)
+        headings = ["GPU", ">us", "time is", ">cuBLAS us", ">speed", "config", "also compiled for"]
+        output.print_table([*output.PROBLEM_HEADINGS, *headings], rows)
+    if covers:
+        _print_covers(covers)
     output.print_layouts(entry.problem for entry in entries)
     print_speed(summarise([(entry.time_us, entry.cublas_us) for entry in entries if entry.cublas_us]))
     measured = sum(entry.measured for entry in library.entries)
@@ -42,6 +58,16 @@ def print_entries(library: Library, entries: Sequence[Entry], as_json: bool) -> 
         f"{library.path} has {measured} measured and {len(library) - measured} predicted entries, "
         f"and {library.binary_count} binaries."
     )
+
+
+def _print_covers(covers: Sequence[Cover]) -> None:
+    rows = [
+        [c.span, c.gpu, len(c.configs), "measured" if c.measured else "predicted", ", ".join(map(str, c.epilogues))]
+        for c in covers
+    ]
+    print()
+    output.print_table(["span", "GPU", ">kernels", "choice is", "also compiled for"], rows)
+    print(f"The spans share {len({config.kernel_text for cover in covers for config in cover.configs})} kernels.")
 
 
 def print_speed(summary: dict[str, float] | None) -> None:

@@ -1,6 +1,7 @@
 """tilewright tune and tilewright bench"""
 
 import contextlib
+import re
 import time
 from collections.abc import Callable, Iterator
 from typing import Annotated
@@ -16,7 +17,14 @@ from tilewright.problem import Problem
 from tilewright.runtime.cuda.driver import driver
 from tilewright.tuning import bench as benchmark
 from tilewright.tuning import tuner
+from tilewright.tuning.budget import Budget
+from tilewright.tuning.candidates import checked_top
 from tilewright.tuning.site import Site
+
+_Top = Annotated[str, Option(metavar="N|all", help="How many of the model's best to measure for each problem.")]
+_Epilogues = Annotated[
+    list[str] | None, Option("--epilogue", help="Also compile the winners for this, such as bias+gelu. Repeatable.")
+]
 
 
 def tune(
@@ -27,8 +35,9 @@ def tune(
     layout: options.WorkloadLayout = None,
     batch_invariant: options.BatchInvariant = False,
     gpu: options.GpuName = None,
-    top: Annotated[int, Option(help="How many of the model's best to measure for each problem.")] = tuner.DEFAULT_TOP,
-    budget: Annotated[str | None, Option(help="Such as 90s or 10m. What is left then is predicted.")] = None,
+    top: _Top = str(tuner.DEFAULT_TOP),
+    budget: Annotated[str | None, Option(help="A limit such as 90s or 10m. What does not fit is predicted.")] = None,
+    epilogues: _Epilogues = None,
     as_json: options.Json = False,
 ) -> None:
     """Find the fastest kernel for each problem, and pack them into a library.
@@ -36,7 +45,9 @@ def tune(
     With no GPU, the library holds the model's predictions. The same command resumes a run that was stopped, and on
     the GPU replaces predictions by measurements.
     """
-    workload, started = options.read(workloads, tokens, dtype, layout, batch_invariant), time.monotonic()
+    started, clock = time.monotonic(), Budget(budget)
+    width = checked_top(int(top) if re.fullmatch(r"[-+]?[0-9]{1,30}", top) else top)
+    workload = options.read(workloads, tokens, dtype, layout, batch_invariant)
     settled: dict[Problem, tuner.Progress] = {}
     with _progress_bar() as advance:
 
@@ -49,7 +60,9 @@ def tune(
             )
 
         try:
-            library = tuner.tune(workload, path, gpu=gpu, top=top, budget=budget, cublas=True, progress=note)
+            library = tuner.tune(
+                workload, path, gpu=gpu, top=width, budget=clock, epilogues=epilogues or (), cublas=True, progress=note
+            )
         except KeyboardInterrupt:
             output.say(f"Stopped. Finished results are in {path}, and the same command resumes.")
             raise typer.Exit(130) from None
@@ -57,7 +70,9 @@ def tune(
     output.say(f"Done in {time.monotonic() - started:.1f} s.")
     if any(entry and not entry.measured for entry in entries):
         output.say("Predictions are the model's first choices. On the GPU, the same command measures its --top best.")
-    print_entries(library, [entry for entry in entries if entry], as_json)
+    tuned_for = [entry.traits for entry in entries if entry][:1]
+    covers = [c for c in library.covers if c.span in workload.spans and any(map(c.traits.matches, tuned_for))]
+    print_entries(library, [entry for entry in entries if entry], covers, as_json)
     if None in entries:
         raise typer.Exit(1)
 

@@ -1,6 +1,8 @@
 """The tuned library: its file, and look-up in it."""
 
 from tilewright.library.active import use
-from tilewright.library.library import Entry, Library
+from tilewright.library.cover import Cover
+from tilewright.library.entry import Entry
+from tilewright.library.library import Library
 
-__all__ = ["Entry", "Library", "use"]
+__all__ = ["Cover", "Entry", "Library", "use"]

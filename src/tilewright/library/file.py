@@ -9,7 +9,7 @@ import os
 import sqlite3
 import threading
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from tilewright.errors import InvalidTypeError, LibraryError
@@ -17,6 +17,15 @@ from tilewright.errors import InvalidTypeError, LibraryError
 APPLICATION_ID = int.from_bytes(b"TWLB", "big")
 FORMAT_VERSION = 1
 
+_SPANS = """
+CREATE TABLE IF NOT EXISTS spans (
+    gpu INTEGER NOT NULL REFERENCES gpus, problem TEXT NOT NULL, axis TEXT NOT NULL, least INTEGER NOT NULL,
+    configs TEXT NOT NULL, probes TEXT NOT NULL, measured INTEGER NOT NULL, candidates INTEGER NOT NULL,
+    epilogues TEXT NOT NULL, version TEXT NOT NULL,
+    PRIMARY KEY (gpu, problem, axis, least)
+)"""
+# A file may lack these columns, and the table of spans. Its next write adds them.
+_OPTIONAL = {"entries": {"anchor": "TEXT", "anchor_us": "REAL", "epilogues": "TEXT"}, "trials": {"stamp": "TEXT"}}
 _SCHEMA = f"""
 PRAGMA application_id = {APPLICATION_ID};
 PRAGMA user_version = {FORMAT_VERSION};
@@ -59,6 +68,8 @@ def transaction(path: Path, write: bool = False) -> Iterator[sqlite3.Connection]
                     f"{path} has format version {version}, but this release reads up to {FORMAT_VERSION}. "
                     "Upgrade Tilewright to use it."
                 )
+            if write:
+                _complete(database)
             yield database
             database.execute("COMMIT")
     except sqlite3.OperationalError as error:
@@ -69,30 +80,48 @@ def transaction(path: Path, write: bool = False) -> Iterator[sqlite3.Connection]
         raise damaged(path, error) from error
 
 
+def columns(database: sqlite3.Connection, table: str) -> set[str]:
+    return {name for (name,) in database.execute("SELECT name FROM pragma_table_info(?)", (table,))}
+
+
 def damaged(path: Path, cause: object) -> LibraryError:
     return LibraryError(f"{path} is damaged ({cause}). Restore it from a copy, or tune into a new file.")
 
 
-def create_if_missing(path: Path) -> None:
-    """A new library appears whole, and never in the place of a file that holds anything."""
+def create_if_missing(path: Path, fill: Callable[[sqlite3.Connection], None] | None = None) -> bool:
+    """A new library appears whole, and never in the place of a file that holds anything. Says whether it did."""
     draft = path.parent / f".{path.name}.{uuid.uuid4().hex}.tmp"
     try:
         if path.exists() and not (path.is_file() and path.stat().st_size == 0):
-            return
+            return False
         if not path.parent.is_dir():
             raise LibraryError(f"cannot create {path}: the folder {path.parent} does not exist.")
         try:
             with contextlib.closing(sqlite3.connect(draft)) as database:
-                database.executescript(_SCHEMA)
+                database.executescript(f"BEGIN; {_SCHEMA}")
+                _complete(database)
+                if fill:
+                    fill(database)
+                database.commit()
             try:
                 os.link(draft, path)  # unlike a rename, this fails if another process has just made the file
             except OSError:
-                if not path.exists() or path.stat().st_size == 0:
-                    draft.replace(path.resolve())
+                if path.exists() and path.stat().st_size:
+                    return False
+                draft.replace(path.resolve())
+            return True
         finally:
             draft.unlink(missing_ok=True)
     except (OSError, sqlite3.Error) as error:
         raise LibraryError(f"cannot create {path}: {getattr(error, 'strerror', None) or error}.") from error
+
+
+def _complete(database: sqlite3.Connection) -> None:
+    database.execute(_SPANS)
+    for table, optional in _OPTIONAL.items():
+        present = columns(database, table)
+        for name in (name for name in optional if name not in present):
+            database.execute(f"ALTER TABLE {table} ADD COLUMN {name} {optional[name]}")
 
 
 def _connect(path: Path) -> sqlite3.Connection:

@@ -8,6 +8,7 @@ from tilewright import model
 from tilewright.errors import TilewrightWarning
 from tilewright.hardware import Gpu
 from tilewright.kernels import Config, lower, require_legal, require_supported, why_illegal
+from tilewright.library import Entry
 from tilewright.library.active import Active
 from tilewright.problem import Problem
 from tilewright.problem.product import Product
@@ -38,19 +39,30 @@ def _from_library(product: Product, problem: Problem, gpu: Gpu, active: Active) 
     def is_stored(config: Config) -> bool:
         return all(active.library.binary(kernel, gpu.arch) for kernel in lower(product, config).kernels)
 
-    entry = active.library.find(problem, gpu)
-    if entry is None or entry.problem.epilogue != problem.epilogue:
-        active.library.note_miss(problem)
-    if entry is not None and (not active.strict or is_stored(entry.config)):
-        how = "measured" if entry.measured else "predicted"
-        return Choice(entry.config, f"the {how} best for {entry.problem}, from {active.library.path}")
+    library = active.library
+    entry, cover = library.find(problem, gpu), library.find_cover(problem, gpu)
+    listed = [result for result in (entry, cover) if result is not None]
+    listed.sort(key=lambda result: (not result.serves(problem.epilogue), not result.measured))
+    if not listed or not listed[0].serves(problem.epilogue):
+        library.note_miss(problem)
+    for result in listed:
+        how = "measured" if result.measured else "predicted"
+        if isinstance(result, Entry):
+            offered, reason = [result.config], f"the {how} best for {result.problem}"
+        else:
+            offered, reason = result.rank(problem, gpu), f"the best of the {how} kernels for {result.span}"
+        for config in offered:
+            if not active.strict or is_stored(config):
+                return Choice(config, f"{reason}, from {library.path}")
 
-    if not (entries := active.library.entries_for(gpu)):
-        message = f"{active.library.path} has nothing for this GPU ({gpu.name}). Run tilewright tune here to add it."
+    known = {entry.config.compiled for entry in library.entries_for(gpu)}
+    known.update(config for cover in library.covers_for(gpu) for config in cover.configs)
+    if not known:
+        message = f"{library.path} has nothing for this GPU ({gpu.name}). Run tilewright tune here to add it."
         warnings.warn(message, TilewrightWarning, stacklevel=2)
-    configs = {entry.config.compiled for entry in entries if why_illegal(entry.config, problem, gpu) is None}
+    configs = {config for config in known if why_illegal(config, problem, gpu) is None}
     limit = float("inf") if active.strict else _SUITABLE * _untuned(problem, gpu).time_us
     for candidate in model.rank(problem, gpu, sorted(configs, key=str)):
         if candidate.time_us <= limit and is_stored(candidate.config):
-            return Choice(candidate.config, f"the model's best among the kernels in {active.library.path}")
+            return Choice(candidate.config, f"the model's best among the kernels in {library.path}")
     return None

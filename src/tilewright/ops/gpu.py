@@ -46,6 +46,7 @@ class GpuCall:
             if name not in ("a", "b") and view.dtype not in allowed:
                 raise InvalidTypeError(f"{name} is {view.dtype}, but on a GPU must be one of {', '.join(allowed)}.")
         self.config, self._reason = choose(product, request.problem, options.config, self._device.gpu, active)
+        self._tally = active.library.tally(request.problem) if active else None  # only a miss has one
         self._allocate = kind.allocator(like, request.shape, product.d.dtype) if allocates else None
         self._out_span = product.d.span
         self._input_spans = [(name, int(view.slot), *view.span) for name, view in product.inputs.items()]
@@ -67,6 +68,8 @@ class GpuCall:
     def run(self, values: list[Any], out: Any) -> Any:
         if type(values[_ALPHA]) is complex or type(values[_BETA]) is complex:
             raise InvalidTypeError("alpha or beta is complex, but a real product needs real ones.")
+        if self._tally is not None:
+            self._tally.calls += 1
         if self._allocate is not None:
             result, values[_D] = self._allocate()
             launchers, allocate_scratch = self._usual
@@ -112,9 +115,11 @@ class GpuCall:
                 refusal = error
         if active is None or not active.strict:
             return device.bind(launch, _compiled(kernel, device))
+        if self._tally is not None:
+            self._tally.calls += 1
         if refusal is not None:
             advice = f"Its binary would not load: {refusal} Tune into a new library here"
-        elif self.request.problem in active.library.misses.counts:
+        elif self._tally is not None:
             advice = "Tune library.misses into the library"
         else:
             advice = (

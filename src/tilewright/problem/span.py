@@ -1,6 +1,7 @@
 """A span: one product at every size of a range, as when the number of tokens varies."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 from tilewright.errors import InvalidTypeError, InvalidValueError, unknown
 from tilewright.problem.gemm import Problem, whole_number
@@ -37,7 +38,8 @@ class Span:
     def at(self, size: int) -> Problem:
         if not self.least <= whole_number(self.axis, size) <= self.greatest:
             raise InvalidValueError(f"{self.axis} is {size}, but must be between {self.least} and {self.greatest}.")
-        return Problem(**self.problem.to_dict() | {self.axis: size})
+        change: dict[str, Any] = {self.axis: size}
+        return replace(self.problem, **change)
 
     def samples(self) -> list[Problem]:
         """A ladder of problems from end to end: the ends, and the powers of two between them."""

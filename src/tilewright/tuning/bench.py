@@ -8,7 +8,7 @@ from tilewright import model
 from tilewright.errors import DeviceError
 from tilewright.kernels import Config, check, kernels_for
 from tilewright.library.active import Active
-from tilewright.library.writer import Trial
+from tilewright.library.entry import Trial
 from tilewright.ops.choice import choose
 from tilewright.problem import Problem
 from tilewright.problem.product import Product, canonical
@@ -23,7 +23,7 @@ _ROUNDS = 15
 class Result(NamedTuple):
     problem: Problem
     config: Config
-    tuned: bool  # the library has a measured entry for it
+    tuned: bool  # the library has a measured entry or span for it
     time_us: float | None
     cublas_us: float | None
     failure: str | None
@@ -48,7 +48,7 @@ def bench(problems: Sequence[Problem], site: Site, active: Active | None = None)
             failures: list[Trial] = []
             job = Job(problem, [config], predicted_us, binaries, search=False, rounds=_ROUNDS)
             outcome = supervisor.run(job, failures.append)
-            entry = library.find(problem, gpu) if library else None
+            entry = (library.find(problem, gpu) or library.find_cover(problem, gpu)) if library else None
             tuned = entry is not None and entry.measured
             if isinstance(outcome, str) or failures:
                 yield Result(problem, config, tuned, None, None, failures[0].failure if failures else str(outcome))

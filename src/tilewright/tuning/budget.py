@@ -1,6 +1,10 @@
-"""A length of time, as people write it."""
+"""A length of time as people write it, and a run's account of it."""
 
+import contextlib
+import math
 import re
+import time
+from collections.abc import Iterator
 
 from tilewright.errors import InvalidValueError
 
@@ -10,3 +14,39 @@ def seconds_in(budget: float | str) -> float:
     if match is None or not float(match[1]):
         raise InvalidValueError(f"budget is {budget!r}, but must be one positive time, such as 90s, 10m or 2h.")
     return float(match[1]) * {"": 1, "s": 1, "m": 60, "h": 3600}[match[2]]
+
+
+class OutOfTimeError(Exception):
+    """Raised by whatever is waiting when the budget ends. The tuner catches it."""
+
+
+class Budget:
+    """Wall time, counted from now. Work must stop `reserve` seconds before its end, which leaves time to wind up."""
+
+    def __init__(self, limit: float | str | None = None) -> None:
+        self.limited = limit is not None
+        self.end = math.inf if limit is None else time.monotonic() + seconds_in(limit)
+        self.reserve = 0.0
+
+    @property
+    def left(self) -> float:
+        return max(0.0, self.end - self.reserve - time.monotonic())
+
+    @property
+    def timeout(self) -> float | None:
+        return self.left if self.limited else None
+
+    def check(self) -> None:
+        if not self.left:
+            raise OutOfTimeError
+
+    @contextlib.contextmanager
+    def share(self, fraction: float) -> Iterator[None]:
+        """The block gets this much of what is left, and is abandoned when that is spent."""
+        reserve = self.reserve
+        self.reserve += (1 - fraction) * self.left if self.limited else 0
+        try:
+            with contextlib.suppress(OutOfTimeError):
+                yield
+        finally:
+            self.reserve = reserve

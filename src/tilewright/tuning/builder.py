@@ -1,6 +1,10 @@
 """Compiles kernels on all cores, in the order in which they are asked for, while the GPU measures earlier ones."""
 
+import collections
+import contextlib
 import os
+import threading
+import time
 from collections.abc import Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Self
@@ -8,6 +12,7 @@ from typing import Self
 from tilewright.runtime import cache
 from tilewright.runtime.device import Compiler
 from tilewright.runtime.kernel import Kernel
+from tilewright.tuning.budget import Budget, OutOfTimeError
 
 _MAX_THREADS = 16  # bounds the memory that compilations take together
 
@@ -17,30 +22,70 @@ def threads() -> int:
 
 
 class Builder:
-    """With no compiler, it builds nothing."""
+    """With no compiler, it builds nothing. A compilation cannot be stopped, so none starts too late to end in time."""
 
-    def __init__(self, compiler: Compiler | None, arch: str) -> None:
-        self._compiler, self._arch = compiler, arch
+    def __init__(self, compiler: Compiler | None, arch: str, budget: Budget | None = None) -> None:
+        self._compiler, self._arch, self._budget = compiler, arch, budget or Budget()
         self._pool = ThreadPoolExecutor(threads())  # the compiler releases the GIL
         self._futures: dict[str, Future[bytes]] = {}
+        self._waiting: collections.OrderedDict[str, Kernel] = collections.OrderedDict()
+        self._recent_seconds = collections.deque([0.0], maxlen=_MAX_THREADS)
+        self._lock = threading.Lock()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._pool.shutdown(cancel_futures=True)
+        self._pool.shutdown(wait=not self._budget.limited, cancel_futures=True)
 
-    def request(self, kernels: Iterable[Kernel]) -> None:
-        for kernel in kernels:
-            if self._compiler and (digest := kernel.digest(self._arch)) not in self._futures:
-                self._futures[digest] = self._pool.submit(cache.binary, kernel, self._arch, self._compiler)
+    @property
+    def busy(self) -> bool:
+        """Whether every thread has several kernels still to come."""
+        return len(self._waiting) >= 8 * threads()
 
-    def cancel(self) -> None:
-        """Forgets the requests that have not been started."""
-        self._futures = {digest: future for digest, future in self._futures.items() if not future.cancel()}
+    def request(self, kernels: Iterable[Kernel], urgent: bool = False) -> int:
+        """Returns how many were new."""
+        known = len(self._futures)
+        for kernel in kernels if self._compiler else ():
+            digest = kernel.digest(self._arch)
+            with self._lock:
+                if digest not in self._futures:
+                    self._futures[digest], self._waiting[digest] = Future(), kernel
+                    self._pool.submit(self._build_next)
+                if urgent and digest in self._waiting:
+                    self._waiting.move_to_end(digest, last=False)
+        return len(self._futures) - known
 
     def binaries(self, kernels: Iterable[Kernel]) -> dict[Kernel, bytes]:
-        """Waits for these. Raises CompileError if one cannot be built."""
+        """Waits for these. Raises CompileError if one cannot be built, and OutOfTimeError if the budget ends first."""
         kernels = list(kernels) if self._compiler else []
         self.request(kernels)
-        return {kernel: self._futures[kernel.digest(self._arch)].result() for kernel in kernels}
+        try:
+            return {kernel: self._futures[kernel.digest(self._arch)].result(self._budget.timeout) for kernel in kernels}
+        except TimeoutError:
+            raise OutOfTimeError from None
+
+    def in_time(self, kernels: list[Kernel]) -> dict[Kernel, bytes]:
+        """Puts these before all others, and gives those that are built within the budget."""
+        self.request(reversed(kernels), urgent=True)
+        built: dict[Kernel, bytes] = {}
+        for kernel in kernels:
+            with contextlib.suppress(OutOfTimeError):
+                built |= self.binaries([kernel])
+        return built
+
+    def _build_next(self) -> None:
+        assert self._compiler is not None
+        with self._lock:
+            digest, kernel = self._waiting.popitem(last=False)
+            start, expected = time.monotonic(), max(self._recent_seconds)
+        try:
+            if start + expected > self._budget.end:
+                raise OutOfTimeError
+            binary = cache.binary(kernel, self._arch, self._compiler)
+        except Exception as error:  # for whoever waits for it
+            self._futures[digest].set_exception(error)
+            return
+        with self._lock:
+            self._recent_seconds.append(time.monotonic() - start)
+        self._futures[digest].set_result(binary)

@@ -14,6 +14,18 @@ from tilewright.runtime.present import GpuName, present_gpu, resolve_gpu
 from tilewright.tuning.supervisor import CUDA
 
 
+def find_compiler() -> Compiler | None:
+    try:
+        _ = Nvrtc().version
+    except CompileError:
+        return None
+    return Nvrtc()
+
+
+def notice(message: str) -> None:
+    warnings.warn(message, TilewrightWarning, stacklevel=3)
+
+
 @dataclass(frozen=True)
 class Site:
     gpu: Gpu
@@ -24,12 +36,8 @@ class Site:
     @classmethod
     def find(cls, gpu: GpuName) -> "Site":
         """Measures only if the wanted GPU is the present one."""
-        wanted, present, compiler = resolve_gpu(gpu), present_gpu(), Nvrtc()
-        try:
-            _ = compiler.version
-        except CompileError:
-            return cls(wanted, None)
-        if present is None or not present.traits.matches(wanted.traits):
+        wanted, present, compiler = resolve_gpu(gpu), present_gpu(), find_compiler()
+        if compiler is None or present is None or not present.traits.matches(wanted.traits):
             return cls(wanted, compiler)
         return cls(present, compiler, CUDA, driver_version())
 
@@ -40,5 +48,5 @@ class Site:
         if refused and len(refused) == len(reasons):
             raise UnsupportedError(f"no kernel serves {refused[0]}")
         for message in refused:
-            warnings.warn(f"skipping {message}", TilewrightWarning, stacklevel=3)
+            notice(f"skipping {message}")
         return [problem for problem, reason in reasons.items() if not reason]

@@ -5,13 +5,14 @@ import math
 import struct
 from collections.abc import Callable, Iterator
 
+from tilewright.errors import DeviceError
 from tilewright.kernels import Config, check, lower
 from tilewright.problem import Problem
 from tilewright.problem.arithmetic import round_up
 from tilewright.problem.product import Product
 from tilewright.problem.view import Slot, View
 from tilewright.runtime import cache
-from tilewright.runtime.device import Device
+from tilewright.runtime.device import Device, Launcher
 from tilewright.runtime.kernel import Kernel, Launch
 
 # Queues one product on the given set of operands.
@@ -71,7 +72,7 @@ class Stand:
     def runner(self, config: Config) -> Runner:
         if config not in self._runners:
             recipe = lower(self.product, config)
-            launchers = [self._device.bind(step, self._binary(step.kernel)) for step in recipe.steps]
+            launchers = [self._bind(step) for step in recipe.steps]
             scratch = self._room_for(recipe.scratch_bytes)
             self._scratch[config] = scratch, recipe.scratch_bytes
 
@@ -104,7 +105,14 @@ class Stand:
         return None
 
     def _launch(self, launch: Launch) -> None:
-        self._device.bind(launch, self._binary(launch.kernel))(self.values(0, self._expected), self._stream)
+        self._bind(launch)(self.values(0, self._expected), self._stream)
+
+    def _bind(self, launch: Launch) -> Launcher:
+        device = self._device
+        try:
+            return device.bind(launch, self._binary(launch.kernel))
+        except DeviceError:  # a library's binary may come from a compiler that is too new for this driver
+            return device.bind(launch, cache.binary(launch.kernel, device.gpu.arch, device.compiler))
 
     def _room_for(self, size: int) -> int:
         """Scratch memory, which the configs share. It grows with some to spare, since many need nearly the same."""

@@ -13,7 +13,8 @@ from dataclasses import replace
 from typing import IO, Any, Self
 
 from tilewright.errors import DeviceError
-from tilewright.library.writer import Trial
+from tilewright.library.entry import Trial
+from tilewright.tuning.budget import Budget, OutOfTimeError
 from tilewright.tuning.search import Job, Outcome, Trying
 
 CUDA = "tilewright.runtime.cuda.device:device"
@@ -22,12 +23,13 @@ _PATIENCE_SECONDS = 300.0  # for starting, and for the reference
 
 
 class Supervisor:
-    def __init__(self, opener: str = CUDA, cublas: bool = True) -> None:
+    def __init__(self, opener: str = CUDA, cublas: bool = True, budget: Budget | None = None) -> None:
+        self._budget = budget or Budget()
         self._command = [sys.executable, "-P", "-m", "tilewright.tuning.worker", opener, str(cublas)]
         self._worker: _Worker | None = None
 
     def __enter__(self) -> Self:
-        self._worker = _Worker(self._command)  # it warms up while the first kernels compile
+        self._worker = _Worker(self._command, self._budget)  # it warms up while the first kernels compile
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -39,8 +41,17 @@ class Supervisor:
         self._worker = None
 
     def run(self, job: Job, on_failure: Callable[[Trial], None]) -> Outcome | str:
-        """The job's outcome, or why there is none. A candidate that stops the process is reported and left out."""
+        """The job's outcome, or why there is none. A candidate that stops the process is reported and left out.
 
+        When the budget ends, the process is killed, whatever it is doing, and OutOfTimeError is raised.
+        """
+        try:
+            return self._run(job, on_failure)
+        except OutOfTimeError:
+            self.stop()
+            raise
+
+    def _run(self, job: Job, on_failure: Callable[[Trial], None]) -> Outcome | str:
         def failed(trial: Trial) -> None:
             nonlocal job
             job = replace(job, barred=job.barred | {trial.config})
@@ -48,7 +59,8 @@ class Supervisor:
 
         slack = 1e-6 * job.predicted_us * 30 * (len(job.configs) + 30)  # more than the launches of any one race
         while True:
-            self._worker = worker = self._worker or _Worker(self._command)
+            self._budget.check()
+            self._worker = worker = self._worker or _Worker(self._command, self._budget)
             worker.send(job)
             suspect, message = None, worker.receive(_PATIENCE_SECONDS + slack)
             while isinstance(message, Trying | Trial):
@@ -69,7 +81,8 @@ class Supervisor:
 
 
 class _Worker:
-    def __init__(self, command: list[str]) -> None:
+    def __init__(self, command: list[str], budget: Budget) -> None:
+        self._budget = budget
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 (closed in stop)
         self._process = subprocess.Popen(
             command,
@@ -102,8 +115,10 @@ class _Worker:
     def receive(self, seconds: float) -> Any:
         """The next message, or an error that says why none came."""
         try:
-            message = self._messages.get(timeout=seconds)
+            message = self._messages.get(timeout=min(seconds, left := self._budget.left))
         except queue.Empty:
+            if left < seconds:
+                raise OutOfTimeError from None
             return DeviceError(f"it gave no answer in {seconds:.0f} s.")
         if not isinstance(message, EOFError):
             return message
@@ -113,7 +128,13 @@ class _Worker:
         return DeviceError(f"the process ended with status {status}. {last_words}".strip())
 
     def stop(self) -> None:
+        """A process can take a second to give back a GPU, which is not waited for under a budget."""
         self._process.kill()
+        reaper = threading.Thread(target=self._reap, daemon=True)
+        reaper.start()
+        reaper.join(0 if self._budget.limited else None)
+
+    def _reap(self) -> None:
         self._process.wait()
         self._reader.join()
         with contextlib.suppress(OSError):

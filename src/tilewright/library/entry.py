@@ -1,0 +1,69 @@
+"""What a library knows about one problem."""
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from tilewright.hardware import Traits
+from tilewright.kernels import Config, kernels_to_store
+from tilewright.problem import Epilogue, Problem
+from tilewright.problem.product import canonical
+from tilewright.runtime.kernel import Kernel
+
+
+@dataclass(frozen=True)
+class Entry:
+    """The best config known for one problem on one GPU."""
+
+    problem: Problem
+    count: int  # how often the workload runs it
+    gpu: str
+    traits: Traits
+    config: Config
+    recipe: tuple[str, ...]  # the names of the kernels that it launches
+    time_us: float
+    measured: bool  # false where the time is the model's
+    predicted_us: float
+    cublas_us: float | None  # from the same race as time_us
+    candidates: int  # how many of the model's best were tried: none for a prediction, or a choice within a Cover
+    driver: str | None
+    compiler: str | None
+    version: str  # of Tilewright
+    anchor: Config | None = None  # a fixed kernel, by which times from different runs can be compared
+    anchor_us: float | None = None  # from the same race as time_us
+    epilogues: tuple[Epilogue, ...] = ()  # others for which the config is compiled
+
+    def serves(self, epilogue: Epilogue) -> bool:
+        return epilogue == self.problem.epilogue or epilogue in self.epilogues
+
+    def kernels(self) -> list[Kernel]:
+        """All whose binaries the library should hold."""
+        return kernels_with(self.epilogues, self.problem, self.config)
+
+    def to_dict(self) -> dict[str, Any]:
+        values = {name: value for name, value in vars(self).items() if name not in ("problem", "traits")}
+        configs = {"config": str(self.config), "anchor": self.anchor and str(self.anchor)}
+        lists = {"recipe": list(self.recipe), "epilogues": [str(epilogue) for epilogue in self.epilogues]}
+        return self.problem.to_dict() | values | configs | lists
+
+
+class Trial(NamedTuple):
+    """What became of one candidate: the evidence behind an entry."""
+
+    config: Config
+    time_us: float | None = None
+    failure: str | None = None
+
+
+def shape_of(problem: Problem) -> Problem:
+    """Equal for problems that can share a config's tuning."""
+    return replace(canonical(problem), epilogue=Epilogue())
+
+
+def kernels_with(epilogues: tuple[Epilogue, ...], problem: Problem, config: Config) -> list[Kernel]:
+    problems = [problem, *(replace(problem, epilogue=epilogue) for epilogue in epilogues)]
+    return list(dict.fromkeys(kernel for each in problems for kernel in kernels_to_store(each, config)))
+
+
+def other_epilogues(problem: Problem, *lists: tuple[Epilogue, ...]) -> tuple[Epilogue, ...]:
+    """All that are listed, in a fixed order, less the problem's own."""
+    return tuple(sorted({epilogue for each in lists for epilogue in each} - {problem.epilogue}, key=str))

@@ -1,0 +1,89 @@
+"""tw.merge_libraries: several libraries in one file."""
+
+import contextlib
+import os
+import sqlite3
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from tilewright.errors import InvalidTypeError, InvalidValueError
+from tilewright.kernels import ARCH
+from tilewright.library import Cover, Entry, Library, file, merging, tables
+from tilewright.library.writer import packed
+from tilewright.runtime.device import Compiler
+from tilewright.tuning.builder import Builder
+from tilewright.tuning.site import find_compiler, notice
+
+File = str | os.PathLike[str]
+
+
+def merge_libraries(libraries: Iterable[Library | File], path: File) -> Library:
+    """Put all that the libraries hold, for any GPUs, into the library at `path`, which is made or added to.
+
+    Of two measurements of a problem, it keeps the faster, judged by its ratio to a fixed kernel in the same race. A
+    prediction never replaces a measurement. The inputs are only read, and their order does not matter.
+
+    >>> library = merge_libraries(["h100.twlib", "h200.twlib"], "fleet.twlib")  # doctest: +SKIP
+    """
+    if isinstance(libraries, str | bytes) or not isinstance(libraries, Iterable):
+        raise InvalidTypeError(f"libraries is {libraries!r}, but must be a list of libraries or of their paths.")
+    inputs = [library.path if isinstance(library, Library) else file.as_path(library) for library in libraries]
+    if not inputs:
+        raise InvalidValueError("libraries is empty, but must name at least one.")
+    return merge(inputs, file.as_path(path), find_compiler())
+
+
+def merge(inputs: Sequence[Path], output: Path, compiler: Compiler | None) -> Library:
+    sources = [_read(path) for path in inputs]
+    earlier = []
+    with contextlib.suppress(OSError):  # there is no output yet, or writing it will say what is wrong
+        if same := [path for path in inputs if path.samefile(output)]:
+            raise InvalidValueError(
+                f"the output {output} is the input {same[0]}, but inputs are never changed. "
+                "Name a new file, or leave it out of the inputs to add the others to it."
+            )
+        earlier = [_read(output)] if output.stat().st_size else []
+    built = _build_epilogues([*sources, *earlier], compiler)
+
+    def fill(database: sqlite3.Connection) -> None:
+        # Read again under the lock, since a tuner may have added to it.
+        merged, unsure = merging.combined([*sources, built, tables.read(database, output, with_trials=True)])
+        _rewrite(database, merged)
+        if unsure:
+            notice(f"{unsure} entries were chosen by their bare times, which drift: their races shared no anchor.")
+
+    if not file.create_if_missing(output, fill):
+        with file.transaction(output, write=True) as database:
+            fill(database)
+    return Library(output)
+
+
+def _read(path: Path) -> tables.Contents:
+    with file.transaction(path) as database:
+        return tables.read(database, path, with_trials=True)
+
+
+def _build_epilogues(sources: list[tables.Contents], compiler: Compiler | None) -> tables.Contents:
+    """The binaries that a winner lacks, for epilogues that only a loser's library had."""
+    merged, _ = merging.combined([source._replace(trials=[]) for source in sources])
+    held = {binary.digest for binary in merged.binaries}
+    results: list[Entry | Cover] = [*merged.entries, *merged.covers]
+    lacking = [k for result in results if result.epilogues for k in result.kernels() if k.digest(ARCH) not in held]
+    if compiler is None:
+        if lacking:
+            notice("NVRTC is not installed, so some winners lack binaries for their epilogues. Tune again to add them.")
+        return tables.Contents([], [], [], [])
+    with Builder(compiler, ARCH) as builder:
+        return tables.Contents([], [], packed(builder.binaries(lacking), ARCH, compiler.version), [])
+
+
+def _rewrite(database: sqlite3.Connection, contents: tables.Contents) -> None:
+    for table in ("entries", "spans", "trials", "binaries", "gpus"):
+        database.execute(f"DELETE FROM {table}")
+    for entry in contents.entries:
+        tables.insert_entry(database, tables.gpu_id(database, entry.gpu, entry.traits), entry)
+    for cover in contents.covers:
+        tables.insert_cover(database, tables.gpu_id(database, cover.gpu, cover.traits), cover)
+    for gpu, traits, problem, trial, stamp in contents.trials:
+        tables.insert_trials(database, tables.gpu_id(database, gpu, traits), problem, [trial], stamp)
+    tables.insert_binaries(database, contents.binaries)

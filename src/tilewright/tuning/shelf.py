@@ -1,0 +1,113 @@
+"""The library that a run of the tuner fills: what it held before, and the storing of results with their binaries."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TypeVar
+
+from tilewright import model
+from tilewright.kernels import Config, kernels_for
+from tilewright.library import Cover, Entry, Library
+from tilewright.library.entry import Trial, other_epilogues
+from tilewright.library.writer import Writer
+from tilewright.problem import Epilogue, Problem, Span
+from tilewright.tuning.builder import Builder
+from tilewright.tuning.site import Site
+from tilewright.version import __version__
+
+Result = TypeVar("Result", Entry, Cover)
+
+
+def kind_of(problem: Problem) -> tuple[object, ...]:
+    """Problems of one kind can mostly share binaries."""
+    return problem.dtype, problem.out_dtype, problem.layout, problem.epilogue
+
+
+class Shelf:
+    def __init__(self, site: Site, path: Path, builder: Builder, epilogues: tuple[Epilogue, ...]) -> None:
+        self._site, self._builder, self._epilogues = site, builder, epilogues
+        self.compiler = site.compiler.version if site.compiler else None
+        self._writer = Writer(path, site.gpu, self.compiler or "")
+        self._before = Library(path)
+        self.entries = {entry.problem: entry for entry in self._before.entries_for(site.gpu)}
+        self.covers = {cover.span: cover for cover in self._before.covers_for(site.gpu)}
+        self.unbuilt: set[Problem | Span] = set()  # stored without some of their binaries, for lack of time
+        # A trial may come out differently with another release, compiler or driver.
+        self._stamp = f"{__version__}, {self.compiler}, {site.driver}"
+        self._failures: dict[str, dict[Config, str | None]] = defaultdict(dict)
+        for record in self._writer.trials():
+            self._failures[record.problem][record.trial.config] = record.stamp
+
+    def held(self, problem: Problem) -> set[Config]:
+        """The kernels that have been chosen by measuring, for problems of this kind."""
+        kind = kind_of(problem)
+        entries = (entry for entry in self.entries.values() if entry.candidates and kind_of(entry.problem) == kind)
+        covers = (c for c in self.covers.values() if c.measured and c.candidates and kind_of(c.span.problem) == kind)
+        return {entry.config.compiled for entry in entries} | {config for cover in covers for config in cover.configs}
+
+    def failed(self, problem: Problem, here: bool = False) -> set[Config]:
+        """The configs that have failed on the problem: ever, or `here`, with this release, compiler and driver."""
+        failures = self._failures.get(problem.key, {})
+        return {config for config, stamp in failures.items() if not here or stamp == self._stamp}
+
+    def times(self, problem: Problem, purpose: str = "") -> dict[Config, float]:
+        """Those that were recorded here, for that purpose."""
+        trials = (record.trial for record in self._writer.trials(problem) if record.stamp == self._stamp + purpose)
+        return {trial.config: trial.time_us for trial in trials if trial.time_us}
+
+    def record(self, problem: Problem, trials: Sequence[Trial], purpose: str = "") -> None:
+        self._writer.add_trials(problem, trials, self._stamp + purpose)
+        failures = self._failures[problem.key]
+        for trial in trials:
+            if trial.failure:
+                failures[trial.config] = self._stamp
+            else:
+                failures.pop(trial.config, None)
+
+    def prediction(self, problem: Problem, count: int, estimate: model.Estimate) -> Entry:
+        gpu = self._site.gpu
+        entry = Entry(
+            problem=problem,
+            count=count,
+            gpu=gpu.name,
+            traits=gpu.traits,
+            config=estimate.config,
+            recipe=tuple(kernel.name for kernel in kernels_for(problem, estimate.config)),
+            time_us=estimate.time_us,
+            measured=False,
+            predicted_us=estimate.time_us,
+            cublas_us=None,
+            candidates=0,
+            driver=None,
+            compiler=self.compiler,
+            version=__version__,
+        )
+        return self.with_epilogues(entry)
+
+    def with_epilogues(self, result: Result) -> Result:
+        """Those that this run asks for, and those that any earlier one did."""
+        earlier: Entry | Cover | None
+        if isinstance(result, Entry):
+            problem, earlier = result.problem, self.entries.get(result.problem)
+        else:
+            problem, earlier = result.span.problem, self.covers.get(result.span)
+        before = earlier.epilogues if earlier else ()
+        return replace(result, epilogues=other_epilogues(problem, self._epilogues, before))
+
+    def store(self, results: Iterable[Entry | Cover]) -> None:
+        """In one transaction, with the binaries that can be had in time. What the file has already is left alone."""
+        arch, changed, lacking = self._site.gpu.arch, [], {}
+        for result in results:
+            name = result.problem if isinstance(result, Entry) else result.span
+            is_new = result != (self.entries.get(name) if isinstance(name, Problem) else self.covers.get(name))
+            kernels = result.kernels() if self.compiler else []
+            lacking[name] = [kernel for kernel in kernels if not self._before.binary(kernel, arch)]
+            if is_new or lacking[name]:
+                changed.append(result)
+        binaries = self._builder.in_time(list(dict.fromkeys(k for kernels in lacking.values() for k in kernels)))
+        self.unbuilt |= {name for name, kernels in lacking.items() if not all(k in binaries for k in kernels)}
+        if changed:
+            self._writer.add(changed, binaries)
+        self.entries |= {result.problem: result for result in changed if isinstance(result, Entry)}
+        self.covers |= {result.span: result for result in changed if isinstance(result, Cover)}
