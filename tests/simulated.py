@@ -2,7 +2,7 @@
 
 A kernel takes the model's time, bent by errors of about the size and smoothness that an H100 shows. A race adds drift
 and noise. The environment sets the rest: TW_SEED for the noise, TW_RACE_SECONDS, TW_SPEED, and the kernels that are
-TW_WRONG or TW_FAST.
+TW_WRONG, or match TW_FAST and all take the same short time.
 """
 
 import contextlib
@@ -10,6 +10,7 @@ import functools
 import math
 import os
 import random
+import re
 import time
 from dataclasses import dataclass
 
@@ -26,7 +27,7 @@ def _normal(*name):
 
 
 def true_us(problem, config):
-    if str(config.compiled) == os.environ.get("TW_FAST"):
+    if re.fullmatch(os.environ.get("TW_FAST", ""), str(config.compiled)):
         return 0.1
     tiles, text = math.ceil(problem.m / config.tile[0]), config.kernel_text
     octaves = 0.7 * math.log2(tiles) + 0.3 * math.log2(problem.m) + math.log2(problem.k)

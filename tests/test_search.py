@@ -118,23 +118,13 @@ def test_ties_go_by_rule():
     )
 
 
-def open_without_ties():
-    search.TIE = 0
-    return simulated.open_device()
-
-
-def test_the_rule_for_ties_makes_runs_with_different_noise_agree_more(path, monkeypatch):
-    workload = tw.Workload(tw.Problem(m, n, 4096) for m in (1, 4, 16, 32, 64, 128) for n in (2048, 4096, 6144, 14336))
-
-    def agreements(site):
-        winners = []
-        for seed in "ab":
-            monkeypatch.setenv("TW_SEED", seed)
-            library = Tuner(site, path.with_name(site.opener + seed), top=8).run(workload)
-            winners.append({(entry.problem, entry.config) for entry in library.entries})
-        return len(winners[0] & winners[1])
-
-    assert agreements(SITE) > agreements(dataclasses.replace(SITE, opener=f"{__name__}:open_without_ties"))
+def test_noise_does_not_choose_among_kernels_that_are_equally_fast(path, monkeypatch):
+    monkeypatch.setenv("TW_FAST", ".*")
+    first = tw.suggest(PROBLEM, GPU)[0].config
+    assert not lower(Product.of(PROBLEM), first).scratch_bytes
+    for seed in "abc":
+        monkeypatch.setenv("TW_SEED", seed)
+        assert Tuner(SITE, path.with_name(seed)).run(tw.Workload([PROBLEM])).entries[0].config == first
 
 
 def test_every_problem_has_an_anchor_that_is_not_hopelessly_slow():

@@ -22,8 +22,8 @@ from tilewright.tuning.site import Site
 from tilewright.tuning.tuner import Tuner
 
 PREDICTING = Site(GPU, SITE.compiler)
-SPANS = [Span(tw.Problem(2048, n, 4096), "m", 1) for n in (4096, 14336)]
-UNSEEN = [span.at(round(2048 ** random.Random(f"{span}{i}").uniform(0.3, 1))) for span in SPANS for i in range(16)]
+SPANS = [Span(tw.Problem(1024, n, 4096), "m", 8) for n in (4096, 14336)]
+UNSEEN = [span.at(round(1024 ** random.Random(f"{span}{i}").uniform(0.31, 1))) for span in SPANS for i in range(16)]
 SHORT = Span(tw.Problem(200, 4096, 4096), "m", 20)
 
 

@@ -190,7 +190,7 @@ def open_choosy():
     bind = device.bind
 
     def choosy_bind(launch, binary):
-        if not binary.startswith(b"\x7fELF"):
+        if binary == launch.kernel.name.encode():
             raise tw.DeviceError("CUDA_ERROR_INVALID_IMAGE")
         return bind(launch, binary)
 

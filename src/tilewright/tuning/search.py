@@ -55,9 +55,9 @@ def launches_in_a_turn(stand: Stand, runners: int, turn_us: float, launch_us: fl
     return max(min(_MAX_LAUNCHES, math.ceil(turn_us / launch_us)), math.ceil(stand.sets / runners))
 
 
-def preferred(times: Mapping[Config, float]) -> Config:
+def preferred(times: Mapping[Config, float], tie: float = TIE) -> Config:
     """The first that ties with the fastest. Noise then rarely decides, so two runs tend to agree."""
-    limit = (1 + TIE) * min(times.values())
+    limit = (1 + tie) * min(times.values())
     return next(config for config, time_us in times.items() if time_us <= limit)
 
 
@@ -91,7 +91,7 @@ def measure(
         tried: dict[Config, float] = {}
         if job.search:
             tried = heat(right, rounds=3)
-            leaders = {*sorted(tried, key=tried.__getitem__)[:_FINALISTS], preferred(tried)}
+            leaders = {*sorted(tried, key=tried.__getitem__)[:_FINALISTS], preferred(tried, 2 * TIE)}  # a rough heat
             finalists = [config for config in right if config in leaders]
             variants = [v for config in finalists for v in launch_variants(config, job.problem) if v not in right]
             entrants = [*finalists, *filter(passes, dict.fromkeys(variants))]
