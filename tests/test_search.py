@@ -46,9 +46,9 @@ def tried(path):
 
 
 def test_a_budget_goes_to_the_costliest_problems_and_a_second_run_goes_on(path, monkeypatch):
-    monkeypatch.setenv("TW_RACE_SECONDS", "0.3")
+    monkeypatch.setenv("TW_RACE_SECONDS", "0.4")
     workload = tw.Workload([(LADDER[0], 1000), *LADDER[1:]])
-    library, notices = within(5, Tuner(SITE, path, top=2), workload)
+    library, notices = within(7, Tuner(SITE, path, top=2), workload)
     by_cost = [library.find(problem, GPU).measured for problem in (LADDER[0], *LADDER[:0:-1])]
     assert by_cost == sorted(by_cost, reverse=True) and by_cost[0] and not by_cost[-1]
     assert f"{by_cost.count(False)} are stored as predictions" in notices and "no time to compile" not in notices

@@ -21,6 +21,7 @@ from tilewright.tuning.budget import Budget
 from tilewright.tuning.candidates import checked_top
 from tilewright.tuning.site import Site
 
+_START_AND_EXIT_SECONDS = 0.5  # of the process, which a budget covers too
 _Top = Annotated[str, Option(metavar="N|all", help="How many of the model's best to measure for each problem.")]
 _Epilogues = Annotated[
     list[str] | None, Option("--epilogue", help="Also compile the winners for this, such as bias+gelu. Repeatable.")
@@ -46,6 +47,7 @@ def tune(
     the GPU replaces predictions by measurements.
     """
     started, clock = time.monotonic(), Budget(budget)
+    clock.end -= _START_AND_EXIT_SECONDS
     width = checked_top(int(top) if re.fullmatch(r"[-+]?[0-9]{1,30}", top) else top)
     workload = options.read(workloads, tokens, dtype, layout, batch_invariant)
     settled: dict[Problem, tuner.Progress] = {}

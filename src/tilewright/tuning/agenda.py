@@ -17,9 +17,11 @@ from tilewright.tuning.spans import MAX_WIDTH, SpanGroup
 from tilewright.version import __version__
 
 # What winding up takes. The first covers the longest step that cannot be interrupted, and the write to disk.
-_RESERVE_SECONDS, _SECONDS_TO_STORE, _SECONDS_TO_LOAD = 0.5, 0.004, 0.001
-_SPAN_AS_PROBLEMS = 30
-_USUAL_RANKING_SECONDS = 0.003  # on the machine where those were measured
+_RESERVE_SECONDS, _SECONDS_TO_STORE = 0.5, 0.003
+_SECONDS_TO_LIST = 0.003  # an entry: to load it again, and for a caller to print it
+_SPAN_AS_PROBLEMS = 20
+_USUAL_RANKING_SECONDS = 0.003  # of CPU time, on the machine where those were measured
+_PRICING_SHARE = 0.3  # of a budget, for the model's view of the spans
 _SAMPLE_FIELD = 6  # of a cover's kernels that race at one of its samples
 
 
@@ -36,28 +38,25 @@ class Agenda:
             if span not in self.covers or not self._cover_stands(self.covers[span]):
                 alike[kind_of(span.problem)].append(span)
         self.groups: dict[Span, SpanGroup] = {}  # of the spans that are still to be tuned
-        for spans in alike.values():
-            self.groups |= dict.fromkeys(spans, group := SpanGroup(spans, site.gpu, shelf, budget))
-            self.offer(group.predicted)
+        with budget.share(_PRICING_SHARE):
+            for spans in alike.values():
+                self.groups |= dict.fromkeys(spans, group := SpanGroup(spans, site.gpu, shelf, budget))
+                self.offer(group.predicted)
         # A sample takes one of its span's kernels, which keeps the library small, unless all configs are to be tried.
         owning = workload.spans if top != "all" or site.opener is None else ()
         self.owners = {problem: span for span in owning for problem in span.samples() if span in self.covers}
 
-        self._guesses, seconds = {}, [_USUAL_RANKING_SECONDS]
-        for problem in workload:
-            start = time.monotonic()
-            self._guesses[problem] = self._guess(problem)
-            seconds.append(time.monotonic() - start)
-        self._slowness = max(1.0, statistics.median_low(seconds) / _USUAL_RANKING_SECONDS)
+        self._guesses = self._guess_all(workload)
         self.kept = {p for p in workload if p in shelf.entries and self._entry_stands(shelf.entries[p])}
         # What costs the workload most comes first, in case the run is cut short.
         self.order = sorted(workload, key=lambda p: (p not in self.kept, -self.counts[p] * self._guesses[p].time_us))
 
     def reserve_for(self, problems: int) -> None:
         """Sets aside the time to store so many predictions, and then to load the library."""
-        stored = problems + _SPAN_AS_PROBLEMS * len(self._spans)
-        seconds = _SECONDS_TO_STORE * stored + _SECONDS_TO_LOAD * (stored + len(self._shelf.entries))
-        self._budget.reserve = _RESERVE_SECONDS + self._slowness * seconds
+        storing = _SECONDS_TO_STORE * (problems + _SPAN_AS_PROBLEMS * len(self._spans))
+        listing = _SECONDS_TO_LIST * max(len(self.counts), len(self._shelf.entries))
+        self._budget.reserve = _RESERVE_SECONDS + self._slowness * (storing + listing)
+        self._budget.closing = _RESERVE_SECONDS / 2 + self._slowness * (storing / 2 + listing)
 
     def offer(self, covers: list[Cover]) -> None:
         """Each is taken, unless its span has one that is measured, or finished, where this one is not."""
@@ -90,6 +89,19 @@ class Agenda:
         gpu = self._site.gpu
         configs = self.covers[self.owners[problem]].rank(problem, gpu) if problem in self.owners else []
         return [model.estimate(problem, config, gpu) for config in configs[:most]]
+
+    def _guess_all(self, workload: Workload) -> dict[Problem, model.Estimate]:
+        """How long this takes also shows how slow or busy the machine is, and so what winding up will need."""
+        guesses, spent, start = {}, [_USUAL_RANKING_SECONDS], time.monotonic()
+        for done, problem in enumerate(workload, 1):
+            before = time.thread_time()
+            guesses[problem] = self._guess(problem)
+            spent.append(time.thread_time() - before)
+            if done % 64 == 0 or done == len(workload):
+                crowding = (time.monotonic() - start) / sum(spent)
+                self._slowness = max(1, crowding) * max(1, statistics.median_low(spent) / _USUAL_RANKING_SECONDS)
+                self.reserve_for(len(workload) + (len(workload) - done) // 2)
+        return guesses
 
     def _guess(self, problem: Problem) -> model.Estimate:
         if ranked := self._in_cover(problem, 1):

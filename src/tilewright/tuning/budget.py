@@ -27,6 +27,11 @@ class Budget:
         self.limited = limit is not None
         self.end = math.inf if limit is None else time.monotonic() + seconds_in(limit)
         self.reserve = 0.0
+        self.closing = 0.0  # the last part of the reserve, when only what cannot be left out is done
+
+    @property
+    def is_closing(self) -> bool:
+        return time.monotonic() > self.end - self.closing
 
     @property
     def left(self) -> float:

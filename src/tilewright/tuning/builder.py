@@ -67,11 +67,12 @@ class Builder:
 
     def in_time(self, kernels: list[Kernel]) -> dict[Kernel, bytes]:
         """Puts these before all others, and gives those that are built within the budget."""
-        self.request(reversed(kernels), urgent=True)
+        self.request(reversed(kernels) if self._budget.left else (), urgent=True)
         built: dict[Kernel, bytes] = {}
         for kernel in kernels:
-            with contextlib.suppress(OutOfTimeError):
-                built |= self.binaries([kernel])
+            if future := self._futures.get(kernel.digest(self._arch)):
+                with contextlib.suppress(OutOfTimeError, TimeoutError):
+                    built[kernel] = future.result(self._budget.timeout)
         return built
 
     def _build_next(self) -> None:
@@ -80,7 +81,7 @@ class Builder:
             digest, kernel = self._waiting.popitem(last=False)
             start, expected = time.monotonic(), max(self._recent_seconds)
         try:
-            if start + expected > self._budget.end:
+            if start + expected > self._budget.end - self._budget.closing:
                 raise OutOfTimeError
             binary = cache.binary(kernel, self._arch, self._compiler)
         except Exception as error:  # for whoever waits for it

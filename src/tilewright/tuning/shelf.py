@@ -12,6 +12,7 @@ from tilewright.library import Cover, Entry, Library
 from tilewright.library.entry import Trial, other_epilogues
 from tilewright.library.writer import Writer
 from tilewright.problem import Epilogue, Problem, Span
+from tilewright.tuning.budget import Budget
 from tilewright.tuning.builder import Builder
 from tilewright.tuning.site import Site
 from tilewright.version import __version__
@@ -25,8 +26,10 @@ def kind_of(problem: Problem) -> tuple[object, ...]:
 
 
 class Shelf:
-    def __init__(self, site: Site, path: Path, builder: Builder, epilogues: tuple[Epilogue, ...]) -> None:
-        self._site, self._builder, self._epilogues = site, builder, epilogues
+    def __init__(
+        self, site: Site, path: Path, builder: Builder, budget: Budget, epilogues: tuple[Epilogue, ...]
+    ) -> None:
+        self._site, self._builder, self._budget, self._epilogues = site, builder, budget, epilogues
         self.compiler = site.compiler.version if site.compiler else None
         self._writer = Writer(path, site.gpu, self.compiler or "")
         self._before = Library(path)
@@ -101,7 +104,9 @@ class Shelf:
         for result in results:
             name = result.problem if isinstance(result, Entry) else result.span
             is_new = result != (self.entries.get(name) if isinstance(name, Problem) else self.covers.get(name))
-            kernels = result.kernels() if self.compiler else []
+            hurried = self._budget.is_closing  # even naming a result's binaries takes milliseconds
+            self.unbuilt.update([name] * bool(hurried and is_new and self.compiler))
+            kernels = result.kernels() if self.compiler and not hurried else []
             lacking[name] = [kernel for kernel in kernels if not self._before.binary(kernel, arch)]
             if is_new or lacking[name]:
                 changed.append(result)

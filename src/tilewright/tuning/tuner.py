@@ -72,7 +72,7 @@ class Tuner:
         served = {problem: workload.counts[problem] for problem in site.servable(workload)}
         workload = Workload(served.items(), [span for span in workload.spans if span.problem in served])
         with Builder(site.compiler, site.gpu.arch, budget) as builder:
-            shelf = Shelf(site, self._path, builder, self._epilogues)
+            shelf = Shelf(site, self._path, builder, budget, self._epilogues)
             agenda = Agenda(workload, site, shelf, self._top, budget)
             if site.compiler is None:
                 notice(f"NVRTC is not installed, so choices are stored without their binaries. {INSTALL_HINT}")
