@@ -42,6 +42,7 @@ def test_encodings(read, encoding):
         PLAIN.upper().rstrip(),
         "sep=;\n" + PLAIN.replace(",", ";"),
         "# " + PLAIN,
+        f"```csv\n{PLAIN}```\n",
         "# columns, m, n, k\n" + PLAIN,
     ],
 )

@@ -18,6 +18,7 @@ def read(tmp_path, **changes):
 @pytest.mark.parametrize(
     ("changes", "expected"),
     [
+        ({"beta": None, "batch_count": None}, tw.Problem(24, 2816, 1152)),
         ({}, tw.Problem(24, 2816, 1152)),
         ({"layout": "tnn"}, tw.Problem(2816, 24, 1152)),
         (

@@ -1,7 +1,6 @@
 """Typed shapes, objects, options, and files that cannot be read at all."""
 
 import doctest
-import gzip
 import json
 import warnings
 
@@ -11,7 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tilewright import Problem, TilewrightError, TilewrightWarning, Workload, WorkloadError
-from tilewright.workloads import document, read_workload, sources
+from tilewright.problem import Span
+from tilewright.workloads import read_workload, sources
 
 pytestmark = pytest.mark.filterwarnings("error::tilewright.TilewrightWarning")
 
@@ -30,6 +30,18 @@ def test_typed_shape(text):
     "text", ["-1x2x3", "4x4", "1x2x3x4", "0x2x3", "1.5x2x3", "4kx4kx4k", "MxNxK", "4,4,4", "4*4*4", "4096", "1x2x", ""]
 )
 def test_near_miss_is_refused_as_a_shape(text):
+    with pytest.raises(WorkloadError, match=r"^shape "):
+        read_workload(text)
+
+
+def test_a_range_in_a_shape():
+    workload = read_workload("3:9x2x5", Workload(read_workload("6x7x1:2")), "4:4x1x1")
+    assert workload.spans == (Span(Problem(9, 2, 5), "m", 3), Span(Problem(6, 7, 2), "k", 1))
+    assert [(p.m, p.k) for p in workload] == [(3, 5), (4, 5), (8, 5), (9, 5), (6, 1), (6, 2), (4, 1)]
+
+
+@pytest.mark.parametrize("text", ["9:3x2x5", "0:3x2x5", "1x2:4x5", "1:2x2x1:2", "1:2:4x2x5", ":4x2x5"])
+def test_bad_ranges(text):
     with pytest.raises(WorkloadError, match=r"^shape "):
         read_workload(text)
 
@@ -72,6 +84,9 @@ def test_option_that_changes_nothing_is_noticed_at_the_call():
         ((Problem(0, 2, 3),), {}, "m is 0, which leaves nothing to tune"),
         (((1, 2, 3),), {}, "source is 1, but must be a path"),
         (("1x2x3",), {"tokens": 16}, "--tokens applies only to a model"),
+        (("1x2x3",), {"tp": 2}, "--tp applies only to a model"),
+        (("1x2x3",), {"training": True}, "--training applies only to a model"),
+        (("1x2x3",), {"fused": "no"}, "fused is 'no', but must be True or False"),
         (("1x2x3",), {"dtype": "bf17"}, "unknown type 'bf17'"),
         (("1x2x3",), {"layout": "rc"}, "unknown layout 'rc'"),
         (("1x2x3.csv",), {}, "1x2x3.csv: cannot be read: no such file"),
@@ -94,9 +109,10 @@ def test_folder_needs_a_config(tmp_path):
     [
         (b"", "empty"),
         (b"\xef\xbb\xbf \r\n", "empty"),
-        (gzip.compress(b"m,n,k\n1,2,3\n", mtime=0), "binary file"),
+        (b"PK\3\4\0\0", "binary file"),
         (b"1,2,3\n", "starts with '1,2,3'.*header with the columns m, n and k"),
         (b'{"name": "x"}', "not in a known format"),
+        (b"// exported\n[{}]", "line 1: invalid JSON.*a comment"),
         (b"[]", "lists no problems"),
         (b'[\n{"m": 1,}]', "line 2: invalid JSON"),
         (b"[" * 200_000, "nested far too deeply"),
@@ -116,14 +132,6 @@ def test_bad_files(tmp_path, content, message):
     with pytest.raises(WorkloadError, match=message) as caught:
         read_workload(path)
     assert str(caught.value).startswith(str(path))
-
-
-def test_size_limit(tmp_path, monkeypatch):
-    monkeypatch.setattr(document, "MAX_BYTES", 1 << 20)
-    path = tmp_path / "big.csv"
-    path.write_text("m,n,k\n" + "1,2,3\n" * 200_000)
-    with pytest.raises(WorkloadError, match="at most 1 MiB"):
-        read_workload(path)
 
 
 def test_json_reads_back_equal(tmp_path):
@@ -155,9 +163,17 @@ CONFIG = {
     **dict.fromkeys(("num_hidden_layers", "num_experts_per_tok"), 2),
     **dict.fromkeys(("model_type", "dtype", "head_dim", "kv_lora_rank", "text_config", "hidden_act", "layer_types")),
     **dict.fromkeys(("moe_layer_freq", "moe_layers", "mlp_only_layers", "decoder_sparse_step", "n_shared_experts")),
+    **dict.fromkeys(("is_encoder_decoder", "d_ff", "decoder_layers", "feed_forward_proj", "quantization_config")),
 }
+MODEL_OPTIONS = {"tokens": "1:2,4", "tp": 2, "training": True}
+CUTLASS = {"m": 8, "n": 8, "k": 8, "layout": "tnn", "dtype_a": "f16", "dtype_b": "f16", "dtype_d": "f16", "beta": 1}
+CUTLASS |= dict.fromkeys(("dtype_c", "dtype_acc", "alignment_a", "batch_count", "operation", "use_fast_acc"))
 FILES = st.one_of(
     st.binary(),
+    st.binary().map(lambda rest: b"\x1f\x8b\x08" + rest),
+    st.dictionaries(st.sampled_from(list(CUTLASS)), VALUES, max_size=2).map(
+        lambda odd: json.dumps([CUTLASS | odd]).encode()
+    ),
     st.text('0123456789,,,;."\n\r\t #e-\0').map(lambda body: f"m,n,k,alignment\n{body}".encode()),
     st.dictionaries(st.sampled_from(list(ROW)), VALUES, max_size=2).map(lambda odd: json.dumps([ROW | odd]).encode()),
     st.dictionaries(st.sampled_from(list(CONFIG)), VALUES, max_size=2).map(
@@ -173,7 +189,7 @@ def test_any_file_gives_problems_or_a_refusal_that_names_it(tmp_path_factory, co
     path.write_bytes(content)
     try:
         with warnings.catch_warnings(action="ignore"):
-            workload = read_workload(path, tokens=4 if b"hidden_size" in content else None)
+            workload = read_workload(path, **MODEL_OPTIONS if b"hidden_size" in content else {})
     except WorkloadError as error:
         assert str(error).startswith(str(path))
     else:

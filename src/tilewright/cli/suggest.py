@@ -1,10 +1,8 @@
 """tilewright suggest"""
 
-import os
 import re
 import warnings
 from dataclasses import replace
-from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
 from typer import Argument, Option
@@ -18,7 +16,6 @@ from tilewright.model import ranking, targets
 from tilewright.problem import Problem
 from tilewright.problem.gemm import whole_number
 from tilewright.runtime.present import resolve_gpu
-from tilewright.workloads import cutlass_list
 
 
 class _Answer(NamedTuple):
@@ -70,8 +67,9 @@ def suggest(
         problems = [ranking.require_work(Problem(*map(int, sizes), **given))]
         record = resolve_gpu(gpu)
     else:
-        written = _cutlass_originals(sizes) if whose.name == "cutlass" else {}
-        read, record = options.read(sizes, tokens, dtype, layout, False), resolve_gpu(gpu)
+        written: dict[Problem, Problem] = {}
+        read = options.read(sizes, tokens, dtype, layout, False, originals=written if whose.name == "cutlass" else None)
+        record = resolve_gpu(gpu)
         given |= {"batch_invariant": True} if batch_invariant else {}
         pairs = [(replace(p, **given), replace(written.get(p, p), **given)) for p in read]
         # A column-major D is read as its transpose. CUTLASS 2 computes that too, but CUTLASS 3 tiles the list's own m.
@@ -88,15 +86,6 @@ def suggest(
     listed = [[e.to_dict() | _hints_json(each, explain) for e in each.estimates] for each in answers]
     named = [{"problem": each.problem.to_dict(), "configs": x} for each, x in zip(answers, listed, strict=True)]
     output.print_json(listed[0] if typed else named)
-
-
-def _cutlass_originals(sources: list[str]) -> dict[Problem, Problem]:
-    written: dict[Problem, Problem] = {}
-    for path in map(Path, filter(os.path.exists, sources)):
-        if not (path.is_file() or path.is_dir()):
-            raise InvalidValueError(f"{path} is a pipe, but a workload for CUTLASS is read twice. Save it as a file.")
-        written |= cutlass_list.originals(path)
-    return written
 
 
 def _supported(problems: list[Problem], target: targets.Target, gpu: Gpu) -> list[Problem]:

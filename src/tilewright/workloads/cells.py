@@ -22,10 +22,15 @@ _SCIENTIFIC = re.compile(r"\d+(\.\d+)?e[-+]?\d{1,2}", re.IGNORECASE)
 
 def size(name: str, value: Any) -> int:
     """A positive whole number."""
-    number = _integer(name, value)
+    number = integer(name, value)
     if number == 0:
         raise WorkloadError(f"{name} is 0, which leaves nothing to tune. It must be at least 1.")
     return whole_number(name, number, least=1)
+
+
+def whole(name: str, value: Any) -> int:
+    """A size that may be zero."""
+    return whole_number(name, integer(name, value))
 
 
 def word(name: str, value: Any) -> str:
@@ -44,13 +49,15 @@ def flag(name: str, value: Any) -> bool:
 def alignment(name: str, value: Any) -> int | list[int]:
     """One number, or three: a JSON list, or text such as "16 16 2" or "[16, 16, 2]"."""
     parts = re.split(r"[\s,;/]+", value.strip("[]() ")) if isinstance(value, str) else value
-    numbers = [_integer(name, part) for part in (parts if isinstance(parts, list) else [parts])]
+    numbers = [integer(name, part) for part in (parts if isinstance(parts, list) else [parts])]
     return numbers[0] if len(numbers) == 1 else numbers
 
 
-def _integer(name: str, value: Any) -> int:
+def integer(name: str, value: Any) -> int:
     text = str(value).strip() if isinstance(value, str | int | float) else ""
     if len(text) <= MAX_LENGTH:
+        if text.isdecimal():
+            return int(text)
         if re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", text):
             raise WorkloadError(
                 f"{name} is {text!r}, where the point may mark decimals or thousands. "

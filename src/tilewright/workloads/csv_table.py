@@ -3,21 +3,23 @@
 import csv
 import re
 from collections.abc import Iterator
-from itertools import islice
+from functools import lru_cache, partial
+from itertools import compress, islice
 from typing import NamedTuple
 
-from tilewright.errors import WorkloadError
+from tilewright.errors import TilewrightError, WorkloadError
 from tilewright.problem import Problem
 from tilewright.workloads import rows
 from tilewright.workloads.document import Document
 from tilewright.workloads.reading import Reading, located
+from tilewright.workloads.tally import Tally
 
 DELIMITERS = ",;\t|"
 HEADER_WITHIN = 1000  # lines
 MAX_HEADER_LENGTH = 10_000
 
-# A spreadsheet's error values, such as #REF!, are damaged cells and not comments.
-_COMMENT = re.compile(r'\s*"?#(?!N/A|NAME\?|[A-Z/0]+!)')
+# A spreadsheet's error values, such as #REF!, are damaged cells and not comments. A Markdown fence is as good as one.
+_COMMENT = re.compile(r'\s*("?#(?!N/A|NAME\?|[A-Z/0]+!)|```)')
 _TOTAL = re.compile(r"(grand |sub)?totals?:?", re.IGNORECASE)
 _QUOTE_HINT = "A number with a comma in it, such as 4,096, needs quotes."
 
@@ -27,42 +29,52 @@ class Header(NamedTuple):
     delimiter: str
     names: list[str]
 
-
-def recognises(document: Document) -> bool:
-    return _find_header(document) is not None
+    @property
+    def is_complete(self) -> bool:
+        return set(rows.SIZES) <= set(map(rows.field_named, self.names))
 
 
 def read(document: Document, reading: Reading) -> Iterator[tuple[Problem, int]]:
-    header = _find_header(document)
+    header = find_header(document)
     assert header is not None
     with located(document.line(header.line)):
         fields = rows.match_fields(header.names, "column")
     unknown = [name for name, field in zip(header.names, fields, strict=True) if name and not field]
     if unknown:
         reading.notice(document.name, rows.ignored(unknown, "column"))
-    for line, cells in _records(document, header, reading):
-        if [cell.lower() for cell in _trimmed(cells)] == [name.lower() for name in header.names]:
+    tally = Tally(document.name)
+
+    @lru_cache(10_000)  # a table with a row for each call repeats itself
+    def entry(*cells: str) -> tuple[Problem, int]:
+        row = dict(zip(filter(None, fields), cells, strict=True))
+        _check_commas(row, header.delimiter)
+        return rows.entry(row, reading)
+
+    names = [name.lower() for name in header.names]
+    for line, cells in _records(document, header, tally):
+        if cells[0].lower() == names[0] and [cell.lower() for cell in _trimmed(cells)] == names:
             continue  # files that were joined end to end repeat the header
         if _TOTAL.fullmatch(next(filter(None, cells))):
-            reading.notice(document.line(line), "skipped a row of totals.")
+            tally.remark("skipped a row of totals", partial(document.line, line))
             continue
-        with located(document.line(line)):
-            _check_width(cells, fields, header.delimiter)
-            row = {field: cell for field, cell in zip(fields, cells, strict=False) if field}
-            _check_commas(row, header.delimiter)
-            entry = rows.entry(row, reading)
-        if any(cell and not name for name, cell in zip(header.names, cells, strict=False)):
+        try:
+            if len(cells) != len(fields):
+                _check_width(cells, fields, header.delimiter)
+            yield entry(*compress(cells, fields))
+        except TilewrightError as error:
+            raise WorkloadError(f"{document.line(line)}: {error}") from None
+        if "" in names and any(cell and not name for name, cell in zip(names, cells, strict=False)):
             reading.notice(document.name, "ignored a column that has no name.")
-        yield entry
+    tally.report(reading)
 
 
-def _find_header(document: Document) -> Header | None:
+def find_header(document: Document) -> Header | None:
     """The first line that names m, n and k. Failing that, a comment that does, as numpy.savetxt writes.
 
     A line with only two of them is the last resort, so that the refusal can say which is missing.
     """
     best, best_rank = None, (1, True)
-    for number, line in enumerate(islice(document.lines(), HEADER_WITHIN), start=1):
+    for number, line in enumerate(document.head.split("\n", HEADER_WITHIN)[:HEADER_WITHIN], start=1):
         if len(line) > MAX_HEADER_LENGTH:
             continue
         comment = bool(_COMMENT.match(line))
@@ -76,12 +88,12 @@ def _find_header(document: Document) -> Header | None:
     return best
 
 
-def _records(document: Document, header: Header, reading: Reading) -> Iterator[tuple[int, list[str]]]:
+def _records(document: Document, header: Header, tally: Tally) -> Iterator[tuple[int, list[str]]]:
     """The rows under the header that have content, each with the line on which it starts."""
     lines = document.lines()
     above = [line for line in islice(lines, header.line - 1) if line.strip(f'{DELIMITERS}" \n')]
     if any(not _COMMENT.match(line) and not line.startswith("sep=") for line in above):
-        reading.notice(document.line(header.line), "skipped the text above this header.")
+        tally.remark("skipped the text above this header", document.line(header.line))
     next(lines)
 
     start = header.line + 1
@@ -92,16 +104,16 @@ def _records(document: Document, header: Header, reading: Reading) -> Iterator[t
         for number, line in enumerate(lines, start=header.line + 1):
             if number == start and _COMMENT.match(line):
                 if not first_column_is_ours and line.count(header.delimiter) >= len(header.names) - 1:
-                    reading.notice(document.line(number), "skipped as a comment, since it starts with #.")
+                    tally.remark("skipped as a comment, since it starts with #", partial(document.line, number))
                 line = "\n"
             # The strict parser objects to padding after a closing quote.
-            yield re.sub(rf'" +(?=[{header.delimiter}]|$)', '"', line)
+            yield re.sub(rf'" ++(?=[{header.delimiter}]|$)', '"', line) if '" ' in line else line
 
     reader = csv.reader(uncommented(), delimiter=header.delimiter, skipinitialspace=True, strict=True)
     try:
         for cells in reader:
-            if _trimmed(cells):
-                yield start, [cell.strip() for cell in cells]
+            if any(cells := [cell.strip() for cell in cells]):
+                yield start, cells
             start = header.line + reader.line_num + 1
     except csv.Error as error:
         raise WorkloadError(f"{document.line(start)}: invalid CSV: {error}. Check that quotes come in pairs.") from None

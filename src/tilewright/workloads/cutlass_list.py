@@ -7,7 +7,6 @@ B.T @ A.T.
 import reprlib
 from collections.abc import Iterator
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from tilewright.errors import WorkloadError, unknown
@@ -29,14 +28,9 @@ def recognises(document: Document) -> bool:
 
 def read(document: Document, reading: Reading) -> Iterator[tuple[Problem, int]]:
     for problem, column_major in _as_written(document, reading):
-        yield _transposed(problem) if column_major else problem, 1
-
-
-def originals(path: Path) -> dict[Problem, Problem]:
-    """From each problem that `read` transposes to the one that was written. Empty for a file in another format."""
-    document, quiet = Document.load(path), Reading(tokens=None, dtype=None, layout=None)
-    written = _as_written(document, quiet) if recognises(document) else ()
-    return {_transposed(problem): problem for problem, column_major in written if column_major}
+        if column_major:
+            reading.originals[transposed(problem)] = problem
+        yield transposed(problem) if column_major else problem, 1
 
 
 def _as_written(document: Document, reading: Reading) -> Iterator[tuple[Problem, bool]]:
@@ -45,6 +39,7 @@ def _as_written(document: Document, reading: Reading) -> Iterator[tuple[Problem,
         with located(f"{document.name}, item {number}"):
             if not isinstance(item, dict):
                 raise WorkloadError(f"{reprlib.repr(item)} must be an object, as the other items are.")
+            item = {key: value for key, value in item.items() if value is not None}
             problem, column_major = _problem(item)
             if "dtype_acc" in item and _type("dtype_acc", item) != (usual := dtypes.DTYPES[problem.dtype].accumulator):
                 reading.notice(document.name, f"dtype_acc {item['dtype_acc']} is read as {usual}.")
@@ -56,7 +51,7 @@ def _as_written(document: Document, reading: Reading) -> Iterator[tuple[Problem,
 
 
 def _problem(item: dict[str, Any]) -> tuple[Problem, bool]:
-    if missing := [key for key in _REQUIRED if item.get(key) is None]:
+    if missing := [key for key in _REQUIRED if key not in item]:
         raise WorkloadError(f"the key {missing[0]!r} is missing. CUTLASS's list needs {', '.join(_REQUIRED)}.")
     if item.get("operation", "gemm") != "gemm":
         raise unknown("operation", item["operation"], ["gemm"])
@@ -85,7 +80,7 @@ def _problem(item: dict[str, Any]) -> tuple[Problem, bool]:
     # The list's alignments are in elements. They can only lower what the sizes allow.
     column_major = letters[2] == "n"
     a, b, _ = problem.contiguous_alignment
-    d = (_transposed(problem) if column_major else problem).contiguous_alignment[2]
+    d = (transposed(problem) if column_major else problem).contiguous_alignment[2]
     a, b = (
         min(most, cells.size(key, item.get(key, most)) * dtypes.itemsize(dtype))
         for key, most, dtype in (("alignment_a", a, problem.dtype), ("alignment_b", b, problem.b_dtype))
@@ -93,7 +88,8 @@ def _problem(item: dict[str, Any]) -> tuple[Problem, bool]:
     return replace(problem, alignment=(a, b, d)), column_major
 
 
-def _transposed(p: Problem) -> Problem:
+def transposed(p: Problem) -> Problem:
+    """B.T @ A.T on the same A and B."""
     layout = "".join("n" if letter == "t" else "t" for letter in p.layout[::-1])
     a, b, d = p.alignments
     return replace(p, m=p.n, n=p.m, dtype=p.b_dtype, b_dtype=p.dtype, layout=layout, alignment=(b, a, d))

@@ -1,71 +1,105 @@
-"""A workload file, opened and decoded once for all the readers."""
+"""A workload file. Every reader may look at its head, and the one that recognises it reads it through."""
 
-import codecs
 import io
 import json
 import re
 import reprlib
 from collections.abc import Iterator
-from dataclasses import dataclass
+from contextlib import closing, contextmanager
 from functools import cached_property
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 from tilewright.errors import WorkloadError
+from tilewright.workloads import limits, stream
 
-MAX_BYTES = 32 << 20
+HEAD_CHUNKS = 4
 
-# Stricter than a first bracket, with which a table's title may also start.
-_JSON_START = re.compile(r'\s*(\{|\[\s*([]["{]|$))')
-
-# UTF-32's little-endian mark starts with UTF-16's, so it is tried first.
-_BYTE_ORDER_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
+# Stricter than a first bracket, with which a table's title or a program's output may also start.
+_JSON_START = re.compile(r'\s*+(//.*\n\s*+)?(\{\s*(["}/]|$)|\[\s*([]["{/]|$))')
 
 
-@dataclass(frozen=True)
+@contextmanager
+def opened(path: Path) -> Iterator["Document"]:
+    """A folder stands for the config.json in it."""
+    try:
+        if path.is_dir():
+            if not (path / "config.json").exists():
+                raise stream.unreadable(path, "it is a folder with no config.json in it")
+            path /= "config.json"
+    except OSError as error:
+        raise stream.unreadable(path, error.strerror or str(error)) from None
+    with closing(stream.text_chunks(path)) as chunks:
+        yield Document(str(path), chunks)
+
+
 class Document:
-    name: str
-    text: str
+    def __init__(self, name: str, chunks: Iterator[str]) -> None:
+        self.name, self.head, self._rest = name, "".join(islice(chunks, HEAD_CHUNKS)), chunks
+        if not self.head.strip():
+            raise WorkloadError(f"{name}: the file is empty. Write the header m,n,k, then a line for each problem.")
 
-    @classmethod
-    def load(cls, path: Path) -> "Document":
-        """A folder stands for the config.json in it."""
-        try:
-            if path.is_dir():
-                path = _config_in(path)
-            with path.open("rb") as file:
-                data = file.read(MAX_BYTES + 1)
-        except (OSError, ValueError) as error:
-            raise _unreadable(path, error) from None
-        text = _decode(data)
-        if "\0" in text:
-            raise WorkloadError(
-                f"{path}: this is a binary file, but a workload is text. Save a spreadsheet as CSV, unpack an archive, "
-                "or name a model's config.json."
-            )
-        if len(data) > MAX_BYTES:
-            raise WorkloadError(f"{path}: a workload file may have at most {MAX_BYTES >> 20} MiB. Split this one.")
-        if not text.strip():
-            raise WorkloadError(f"{path}: the file is empty. Write the header m,n,k, then a line for each problem.")
-        return cls(str(path), text)
+    def chunks(self) -> Iterator[str]:
+        """All the text, in pieces. This and what builds on it can run only once."""
+        starts = range(0, len(self.head), stream.CHUNK)
+        return chain((self.head[start : start + stream.CHUNK] for start in starts), self._rest)
+
+    def blocks(self) -> Iterator[str]:
+        """All the text, in pieces that end where a line does."""
+        rest, lines = "", 0
+        for chunk in self.chunks():
+            end = chunk.rfind("\n") + 1
+            if len(rest) + (chunk.find("\n") if end else len(chunk)) > limits.MAX_LINE:
+                raise self.too_long(lines + 1)
+            if end:
+                yield rest + chunk[:end]
+                rest, lines = "", lines + chunk.count("\n")
+            rest += chunk[end:]
+        if rest:
+            yield rest
 
     def lines(self) -> Iterator[str]:
-        """Each ends in a plain newline, whichever system wrote it."""
-        return io.StringIO(self.text, newline=None)
+        return chain.from_iterable(map(io.StringIO, self.blocks()))
 
     def line(self, number: int) -> str:
         """A place in the file, for messages."""
         return f"{self.name}, line {number}"
 
+    def too_long(self, number: int) -> WorkloadError:
+        return WorkloadError(f"{self.line(number)}: a line or an event may have at most {limits.MAX_LINE >> 20} MiB.")
+
+    @cached_property
+    def text(self) -> str:
+        chunks, length = [], 0
+        for chunk in self.chunks():
+            if (length := length + len(chunk)) > limits.MAX_WHOLE:
+                raise WorkloadError(
+                    f"{self.name}: a list or a config may have at most {limits.MAX_WHOLE >> 20} MiB. Split this one."
+                )
+            chunks.append(chunk)
+        return "".join(chunks)
+
+    @property
+    def starts_as_json(self) -> bool:
+        return bool(_JSON_START.match(self.head))
+
+    @cached_property
+    def is_json(self) -> bool:
+        """Whether it is meant as one JSON value, right or wrong. A log may start with a line of JSON and go on."""
+        if not self.starts_as_json:
+            return False
+        first, _, others = self.head.strip().partition("\n")
+        try:
+            json.loads(first)
+        except (ValueError, RecursionError):
+            return True
+        return not others
+
     @cached_property
     def json(self) -> Any:
-        """The parsed content, or None if it does not start as a JSON list or object does."""
-        if not _JSON_START.match(self.text):
+        """The parsed content, or None if it is not meant as JSON."""
+        if not self.is_json:
             return None
         try:
             return json.loads(self.text, object_pairs_hook=self._object)
@@ -87,31 +121,3 @@ class Document:
             if value is not values[key] and value != values[key]:
                 raise WorkloadError(f"{self.name}: the key {reprlib.repr(key)} has two values in one object. Keep one.")
         return values
-
-
-def _config_in(folder: Path) -> Path:
-    config = folder / "config.json"
-    if not config.exists():
-        raise OSError("it is a folder with no config.json in it")
-    return config
-
-
-def _unreadable(path: Path, error: Exception) -> WorkloadError:
-    reason = getattr(error, "strerror", None) or str(error)
-    return WorkloadError(
-        f"{path}: cannot be read: {reason.lower()}. Name a CSV or JSON file, a model's folder, or a shape such as "
-        "4096x4096x4096."
-    )
-
-
-def _decode(data: bytes) -> str:
-    encoding = next((name for mark, name in _BYTE_ORDER_MARKS.items() if data.startswith(mark)), None)
-    # With no mark, UTF-16 shows as a zero in every other byte.
-    if encoding is None and re.match(rb"(\0[^\0]){4}|([^\0]\0){4}", data):
-        encoding = "utf-16-le" if data[0] else "utf-16-be"
-    try:
-        text = data.decode(encoding or "utf-8")
-    except UnicodeDecodeError:
-        # All that matters in a workload is ASCII, so any 8-bit code page will do for the rest.
-        text = data.decode("cp1252", errors="replace")
-    return text.replace("\ufeff", "")

@@ -2,13 +2,15 @@
 
 from collections.abc import Iterator
 from functools import partial
+from itertools import product
 
 from tilewright.errors import WorkloadError
-from tilewright.problem import Problem, dtypes
+from tilewright.problem import Problem, Span, dtypes
 from tilewright.workloads import cells
 from tilewright.workloads.document import Document
+from tilewright.workloads.model_config import ModelConfig
 from tilewright.workloads.reading import Reading, located
-from tilewright.workloads.transformer import HIDDEN, ModelConfig, linear_layers
+from tilewright.workloads.transformer import HIDDEN, linear_layers
 
 _HYBRID_PREFIXES = ("hybrid_", "linear_", "mamba_", "ssm_", "layers_block_type", "attn_layer_")
 _ATTENTION_LAYERS = ("attention", "full_attention", "sliding_attention", "chunked_attention")
@@ -19,7 +21,7 @@ def recognises(document: Document) -> bool:
     return isinstance(content, dict) and any(key in content for key in ("model_type", "text_config", *HIDDEN))
 
 
-def read(document: Document, reading: Reading) -> Iterator[tuple[Problem, int]]:
+def read(document: Document, reading: Reading) -> Iterator[tuple[Problem, int] | Span]:
     with located(document.name):
         tokens = reading.take("tokens")
         if tokens is None:
@@ -27,12 +29,15 @@ def read(document: Document, reading: Reading) -> Iterator[tuple[Problem, int]]:
                 "a model config does not say how many tokens pass through the model at once. "
                 "Add --tokens, such as --tokens 1,16,512 (in Python, tokens=[1, 16, 512])."
             )
-        config = _text_model(document, reading)
-        dtype = reading.take("dtype") or _dtype(config)
+        config = _text_model(document, reading)._replace(tp=reading.take("tp") or 1, fused=bool(reading.take("fused")))
+        chosen, training = reading.take("dtype"), bool(reading.take("training"))
+        dtype = chosen or _dtype(config)
         layers = linear_layers(config)
-        _notice_omissions(config, dtype)
-        for count in tokens:
-            yield from (layer.entry(count, dtype) for layer in layers)
+        fp8 = _runs_in_fp8(config, dtype, allowed=not chosen and not training)
+        _notice_hybrids(config)
+        for each, layer in product(tokens, layers):
+            types = ("e4m3", dtype) if fp8 and layer.quantizable else (dtype, None)
+            yield from layer.entries(each, *types, training)
 
 
 def _text_model(document: Document, reading: Reading) -> ModelConfig:
@@ -62,9 +67,20 @@ def _dtype(config: ModelConfig) -> str:
     return "bf16"
 
 
-def _notice_omissions(config: ModelConfig, dtype: str) -> None:
-    if config.values.get("quantization_config"):
-        config.notice(f"quantization_config is not applied: every layer is read as {dtype}.")
+def _runs_in_fp8(config: ModelConfig, dtype: str, allowed: bool) -> bool:
+    if not (quantization := config.values.get("quantization_config")):
+        return False
+    if allowed and isinstance(quantization, dict) and quantization.get("quant_method") in ("fp8", "fbgemm_fp8"):
+        config.notice(
+            "quantization_config is FP8, so all layers but the routers and the head are read as e4m3, without their "
+            f"scales. For the 16-bit model, add --dtype {dtype}."
+        )
+        return True
+    config.notice(f"quantization_config is not applied: every layer is read as {dtype}.")
+    return False
+
+
+def _notice_hybrids(config: ModelConfig) -> None:
     hybrid = [key for key, value in config.values.items() if value and key.startswith(_HYBRID_PREFIXES)]
     kinds = config.values.get("layer_types")
     if isinstance(kinds, list) and any(kind not in _ATTENTION_LAYERS for kind in kinds):

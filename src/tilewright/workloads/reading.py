@@ -1,28 +1,47 @@
 """What all readers share during one call: the caller's options, the notices, and a way to say where an error lies."""
 
-import re
-import reprlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
-from tilewright.errors import TilewrightError, WorkloadError
-from tilewright.problem import dtypes
+from tilewright.errors import InvalidTypeError, TilewrightError, WorkloadError
+from tilewright.problem import Problem, dtypes
 from tilewright.problem.gemm import canonical_layout, whole_number
+from tilewright.workloads.sizes import token_ranges
+
+
+def _switch(name: str, value: Any) -> bool | None:
+    if value not in (True, False):
+        raise InvalidTypeError(f"{name} is {value!r}, but must be True or False.")
+    return bool(value) or None
+
+
+_PARSERS: dict[str, Callable[[Any], Any]] = {
+    "tokens": token_ranges,
+    "tp": partial(whole_number, "--tp", least=1),
+    "training": partial(_switch, "training"),
+    "fused": partial(_switch, "fused"),
+    "dtype": dtypes.canonical,
+    "layout": canonical_layout,
+}
+_FOR_MODELS = ("tokens", "tp", "training", "fused")
 
 
 class Reading:
     """Readers `take` the options that they apply, so that an option which none applied cannot pass unremarked."""
 
-    def __init__(self, *, tokens: Any, dtype: Any, layout: Any) -> None:
-        parsers = {
-            "tokens": (tokens, _tokens),
-            "dtype": (dtype, dtypes.canonical),
-            "layout": (layout, canonical_layout),
-        }
-        self._options = {name: parse(value) for name, (value, parse) in parsers.items() if value is not None}
+    def __init__(self, **options: Any) -> None:
+        parsed = {name: _PARSERS[name](value) for name, value in options.items() if value is not None}
+        self._options = {name: value for name, value in parsed.items() if value is not None}
         self._unused = set(self._options)
         self._notices: dict[str, None] = {}  # an ordered set
+        # From each problem of CUTLASS's that was read as its transpose, to the one that was written.
+        self.originals: dict[Problem, Problem] = {}
+        # The first file that each kind of log was found in.
+        self.logs: dict[str, str] = {}
+        # The name and content of a file in Tensile's two-file form, until its sizes come.
+        self.awaiting_sizes: tuple[str, Any] | None = None
 
     def take(self, option: str) -> Any:
         """The option's value, or None if the caller gave none."""
@@ -32,13 +51,20 @@ class Reading:
     def notice(self, where: str, text: str) -> None:
         self._notices[f"{where}: {text}"] = None
 
+    def check_nothing_awaited(self) -> None:
+        if self.awaiting_sizes:
+            raise WorkloadError(
+                f"{self.awaiting_sizes[0]}: has Tensile's ProblemType but no sizes. Name the file of sizes after it."
+            )
+
     def finish(self) -> list[str]:
         """The notices, each once."""
-        if "tokens" in self._unused:
-            raise WorkloadError(
-                "--tokens applies only to a model's config.json, and none was given. Leave it out: "
-                "other sources state their own m."
-            )
+        for name in _FOR_MODELS:
+            if name in self._unused:
+                raise WorkloadError(
+                    f"--{name} applies only to a model's config.json, and none was given. Leave it out: "
+                    "other sources state their own products."
+                )
         for name in sorted(self._unused):
             self.notice(f"--{name} {self._options[name]}", f"changes nothing, as every problem has its own {name}.")
         return list(self._notices)
@@ -51,19 +77,3 @@ def located(where: str) -> Iterator[None]:
         yield
     except TilewrightError as error:
         raise WorkloadError(f"{where}: {error}") from None
-
-
-def _tokens(tokens: Any) -> tuple[int, ...]:
-    if isinstance(tokens, str):
-        # With no leading zeros, "4,096" cannot pass for two token counts.
-        parts = [re.fullmatch(r"[1-9][0-9]{0,17}", part.strip()) for part in tokens.split(",")]
-        values = [int(part[0]) for part in parts if part] if all(parts) else []
-    else:
-        several = isinstance(tokens, Iterable) and getattr(tokens, "ndim", None) != 0
-        values = list(tokens) if several else [tokens]
-    if not values:
-        raise WorkloadError(
-            f"--tokens is {reprlib.repr(tokens)}, but must be positive whole numbers with commas only between them, "
-            "such as 4096 or 1,16,512."
-        )
-    return tuple(whole_number("--tokens", value, least=1) for value in values)

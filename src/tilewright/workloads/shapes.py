@@ -1,16 +1,17 @@
-"""Shapes typed as MxNxK."""
+"""Shapes typed as MxNxK, where m or k may be a range."""
 
 import re
 import reprlib
 
 from tilewright.errors import WorkloadError
-from tilewright.problem import Workload
-from tilewright.workloads import rows
+from tilewright.problem import Span, Workload
+from tilewright.workloads import cells, rows
 from tilewright.workloads.reading import Reading, located
+from tilewright.workloads.sizes import Range
 
 _TIMES = "x\N{MULTIPLICATION SIGN}"
-_ONLY_SIZES = re.compile(rf"[-+.,*\s\d{_TIMES}]*")
-_SIZE_OR_LETTER = re.compile(r"-?\d+[a-z]?|[a-z]")
+_ONLY_SIZES = re.compile(rf"[-+.,:*\s\d{_TIMES}]*")
+_SIZE_OR_LETTER = re.compile(r"(\d+:)?-?\d+[a-z]?|[a-z]")
 
 
 def resembles(text: str) -> bool:
@@ -26,7 +27,15 @@ def read(text: str, reading: Reading) -> Workload:
     with located(f"shape {reprlib.repr(text)}"):
         if len(parts) != 3 or not all(parts):
             raise WorkloadError("a shape is three sizes written MxNxK, such as 4096x4096x4096.")
-        return Workload([rows.entry(dict(zip(rows.SIZES, parts, strict=True)), reading)])
+        row = dict(zip(rows.SIZES, parts, strict=True))
+        if ":" not in text:
+            return Workload([rows.entry(row, reading)])
+        if text.count(":") > 1 or ":" in row["n"]:
+            raise WorkloadError("only one size may be a range, and it must be m or k, as in 1:8192x4096x4096.")
+        axis = "m" if ":" in row["m"] else "k"
+        least, greatest = Range.of(axis, *(cells.size(axis, end) for end in row[axis].split(":")))
+        span = Span(rows.entry(row | {axis: greatest}, reading)[0], axis, least)
+        return Workload(span.samples(), [span] if least < greatest else [])
 
 
 def _parts(text: str) -> list[str]:

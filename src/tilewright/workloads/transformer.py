@@ -1,14 +1,9 @@
 """The linear layers of a transformer, worked out from the keys of its Hugging Face config."""
 
-import reprlib
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
-
 from tilewright.errors import WorkloadError
-from tilewright.problem import Problem
 from tilewright.problem.arithmetic import ceil_div
-from tilewright.problem.gemm import whole_number
-from tilewright.workloads import cells
+from tilewright.workloads.linear import Linear
+from tilewright.workloads.model_config import ModelConfig
 
 MAX_LAYERS = 10_000
 
@@ -16,7 +11,7 @@ MAX_LAYERS = 10_000
 HIDDEN = ("hidden_size", "n_embd", "d_model", "dim")
 HEADS = ("num_attention_heads", "n_head", "n_heads", "num_heads")
 LAYERS = ("num_hidden_layers", "n_layer", "n_layers", "num_layers")
-WIDTH = ("intermediate_size", "n_inner", "ffn_dim", "ffn_hidden_size", "hidden_dim")
+WIDTH = ("intermediate_size", "n_inner", "ffn_dim", "ffn_hidden_size", "hidden_dim", "d_ff")
 EXPERTS = ("num_local_experts", "num_experts", "n_routed_experts")
 
 # No key says whether the MLP has a gate, or how weights are stored: only model_type tells.
@@ -26,81 +21,56 @@ UNGATED = CONV1D | {
     *("bloom", "falcon", "gpt_bigcode", "gpt_neo", "gpt_neox", "gptj", "mpt", "nemotron", "opt", "phi", "starcoder2"),
     "xlm-roberta",
 }
-
-
-class ModelConfig(NamedTuple):
-    """A config's keys. A null value counts as missing."""
-
-    values: Mapping[str, Any]
-    notice: Callable[[str], None]
-
-    @property
-    def model_type(self) -> str:
-        return cells.word("model_type", self.values.get("model_type") or "")
-
-    def find(self, *keys: str) -> str | None:
-        return next((key for key in keys if self.values.get(key) is not None), None)
-
-    def size(self, *keys: str, default: int | None = None) -> int:
-        if key := self.find(*keys):
-            return cells.size(key, self.values[key])
-        if default is None:
-            raise WorkloadError(f"{keys[0]} is missing, and a layer's size depends on it. Add it to the config.")
-        return default
-
-    def optional(self, *keys: str) -> int:
-        """The size of a part that a model may lack, or 0."""
-        return self.size(*(key for key in keys if self.values.get(key) not in (0, "0")), default=0)
-
-    def listed(self, key: str) -> list[int]:
-        values = self.values.get(key) or []
-        if not isinstance(values, list) or not all(isinstance(value, int) for value in values):
-            raise WorkloadError(f"{key} is {reprlib.repr(values)}, but must be a list of whole numbers.")
-        return values
-
-
-class Linear(NamedTuple):
-    """`repeats` layers with n outputs and k inputs. Each token visits `chosen` of a layer's `experts` copies."""
-
-    n: int
-    k: int
-    repeats: int
-    layout: str = "nt"
-    experts: int = 1
-    chosen: int = 1
-
-    def entry(self, tokens: int, dtype: str) -> tuple[Problem, int]:
-        """The problem and its count in one pass, with tokens spread evenly over as many experts as they can reach."""
-        visits = tokens * self.chosen
-        busy = min(self.experts, visits)
-        problem = Problem(ceil_div(visits, busy), self.n, self.k, dtype=dtype, layout=self.layout)
-        return problem, whole_number("a layer's count", self.repeats * busy)
+# These store their weights fused, so they run that way with or without --fused.
+FUSED_QKV = CONV1D | {"bloom", "falcon", "gpt_bigcode", "gpt_neox", "mpt", "phi3"}
+FUSED_GATE = {"glm", "glm4", "phi3"}
 
 
 def linear_layers(config: ModelConfig) -> list[Linear]:
-    if config.values.get("is_encoder_decoder"):
-        raise WorkloadError("encoder-decoder models are not supported. List this one's shapes in a CSV file.")
-    hidden, depth = config.size(*HIDDEN), _depth(config)
-    sparse = _sparse_depth(config, depth)
-    layers = _latent_attention(config, depth) if config.optional("kv_lora_rank") else _attention(config, depth)
-    if sparse < depth:
-        default = 4 * hidden if config.model_type in UNGATED else None
-        width = config.optional("intermediate_size_mlp") or config.size(*WIDTH, default=default)
-        layers += _mlp(config, width, depth - sparse)
-    if sparse:
-        layers += _mixture(config, sparse)
+    """Those of one GPU."""
+    layers = _encoder_and_decoder(config) if config.values.get("is_encoder_decoder") else _stack(config, *LAYERS)
     if config.model_type in CONV1D:
         layers = [layer._replace(layout="nn") for layer in layers]
     if vocabulary := config.optional("vocab_size"):
-        return [*layers, Linear(vocabulary, hidden, 1)]
+        if vocabulary % config.tp:
+            config.notice(
+                "--tp does not divide vocab_size, so the head's share is rounded up. Servers may pad it more."
+            )
+        return [*layers, Linear(ceil_div(vocabulary, config.tp), config.size(*HIDDEN), 1, quantizable=False)]
     config.notice("vocab_size is missing, so the output head is left out.")
     return layers
 
 
-def _depth(config: ModelConfig) -> int:
-    key = config.find(*LAYERS)
+def _stack(config: ModelConfig, *depth_keys: str, cross: bool = False) -> list[Linear]:
+    depth = _depth(config, depth_keys)
+    sparse = _sparse_depth(config, depth)
+    layers = _latent_attention(config, depth) if config.optional("kv_lora_rank") else _attention(config, depth)
+    layers += _attention(config, depth, cross=True) if cross else []
+    if sparse < depth:
+        default = 4 * config.size(*HIDDEN) if config.model_type in UNGATED else None
+        width = config.optional("intermediate_size_mlp") or config.size(*WIDTH, default=default)
+        layers += _mlp(config, width, depth - sparse)
+    return layers + (_mixture(config, sparse) if sparse else [])
+
+
+def _encoder_and_decoder(config: ModelConfig) -> list[Linear]:
+    """T5 has one set of keys for both. BART and its kin have one for each."""
+    if not config.find("d_ff", "encoder_ffn_dim"):
+        raise WorkloadError("of encoder-decoder models, only those with T5's or BART's keys are supported.")
+    config.notice("the encoder and the decoder are both read with all the tokens.")
+    layers = []
+    for side in ("encoder", "decoder"):
+        keys = {HEADS[0]: f"{side}_attention_heads", WIDTH[0]: f"{side}_ffn_dim"}
+        own = {key: config.values[name] for key, name in keys.items() if config.find(name)}
+        depth_keys = (f"{side}_layers", f"num_{side}_layers", *LAYERS)
+        layers += _stack(config._replace(values={**config.values, **own}), *depth_keys, cross=side == "decoder")
+    return layers
+
+
+def _depth(config: ModelConfig, keys: tuple[str, ...]) -> int:
+    key = config.find(*keys)
     if key is None:
-        config.notice(f"{LAYERS[0]} is missing, so the counts are those of one layer.")
+        config.notice(f"{keys[0]} is missing, so the counts are those of one layer.")
         return 1
     depth = config.size(key)
     if depth > MAX_LAYERS:
@@ -108,35 +78,51 @@ def _depth(config: ModelConfig) -> int:
     return depth
 
 
-def _attention(config: ModelConfig, depth: int) -> list[Linear]:
+def _side_by_side(widths: list[int], k: int, depth: int, fused: bool) -> list[Linear]:
+    """Layers that read the same input."""
+    return [Linear(width, k, depth) for width in ([sum(widths)] if fused else widths)]
+
+
+def _attention(config: ModelConfig, depth: int, cross: bool = False) -> list[Linear]:
     hidden, heads = config.size(*HIDDEN), config.size(*HEADS)
-    if hidden % heads and not config.find("head_dim"):
+    if hidden % heads and not config.find("head_dim", "d_kv"):
         raise WorkloadError(f"the hidden size {hidden} is not a multiple of the {heads} heads. Add head_dim.")
-    head = config.size("head_dim", default=hidden // heads)
+    head = config.size("head_dim", "d_kv", default=hidden // heads)
     multi_query = config.values.get("multi_query") and not config.values.get("new_decoder_architecture")
-    query, key = heads * head, head * (1 if multi_query else config.size("num_key_value_heads", "num_kv_heads", *HEADS))
-    widths = [query + 2 * key] if config.model_type in CONV1D else [query, key, key]
-    return [*(Linear(width, hidden, depth) for width in widths), Linear(hidden, query, depth)]
+    groups = 1 if multi_query else config.size("num_key_value_heads", "num_kv_heads", *HEADS)
+    query = head * config.share("the number of heads", heads)
+    # With more GPUs than key-value heads, several keep a copy of the same one.
+    key = head * (1 if config.tp % groups == 0 else config.share("the number of key-value heads", groups))
+    alone, together = ([query], [key, key]) if cross else ([], [query, key, key])
+    inputs = _side_by_side(together, hidden, depth, config.fused or config.model_type in FUSED_QKV)
+    return [*(Linear(width, hidden, depth) for width in alone), *inputs, Linear(hidden, query, depth)]
 
 
 def _latent_attention(config: ModelConfig, depth: int) -> list[Linear]:
-    hidden, heads = config.size(*HIDDEN), config.size(*HEADS)
+    """Every GPU computes the whole of the two low-rank inputs."""
+    hidden, heads = config.size(*HIDDEN), config.share("the number of heads", config.size(*HEADS))
     plain, rotary, value = map(config.size, ("qk_nope_head_dim", "qk_rope_head_dim", "v_head_dim"))
     query, q_rank, kv_rank = heads * (plain + rotary), config.optional("q_lora_rank"), config.size("kv_lora_rank")
-    shapes = [(q_rank, hidden), (query, q_rank)] if q_rank else [(query, hidden)]
-    shapes += [(kv_rank + rotary, hidden), (heads * (plain + value), kv_rank), (hidden, heads * value)]
-    return [Linear(n, k, depth) for n, k in shapes]
+    first, *others = _side_by_side([q_rank or query, kv_rank + rotary], hidden, depth, config.fused and q_rank > 0)
+    layers = [first, *([Linear(query, q_rank, depth)] if q_rank else []), *others]
+    return [*layers, Linear(heads * (plain + value), kv_rank, depth), Linear(hidden, heads * value, depth)]
 
 
 def _mlp(config: ModelConfig, width: int, depth: int) -> list[Linear]:
-    hidden, gated = config.size(*HIDDEN), config.model_type not in UNGATED
+    hidden, width = config.size(*HIDDEN), config.share("an MLP's width", width)
+    fused = config.fused or config.model_type in FUSED_GATE
+    return [*_side_by_side([width] * (1 + _is_gated(config)), hidden, depth, fused), Linear(hidden, width, depth)]
+
+
+def _is_gated(config: ModelConfig) -> bool:
+    if config.values.get("is_encoder_decoder") or config.find("feed_forward_proj"):
+        return str(config.values.get("feed_forward_proj")).startswith("gated")
+    gated = config.model_type not in UNGATED
     # SiLU all but implies a gate. With any other activation, an unlisted model type could go either way.
     usual = config.values.get("hidden_act") in (None, "silu", "swish", "swiglu")
     if gated and not usual and not config.model_type.startswith("gemma"):
-        config.notice(
-            f"the MLP of model type {config.model_type!r} is assumed to have a gate. Only counts depend on it."
-        )
-    return [Linear(width, hidden, 2 * depth if gated else depth), Linear(hidden, width, depth)]
+        config.notice(f"the MLP of model type {config.model_type!r} is assumed to have a gate.")
+    return gated
 
 
 def _sparse_depth(config: ModelConfig, depth: int) -> int:
@@ -164,4 +150,5 @@ def _mixture(config: ModelConfig, depth: int) -> list[Linear]:
     # Llama 4 always has one shared expert, and no key for it.
     sharers = 1 if config.model_type.startswith("llama4") else config.optional("n_shared_experts", "num_shared_experts")
     shared = config.optional("shared_expert_intermediate_size", "shared_intermediate_size") or sharers * width
-    return [Linear(experts, config.size(*HIDDEN), depth), *routed, *(_mlp(config, shared, depth) if shared else [])]
+    router = Linear(experts, config.size(*HIDDEN), depth, quantizable=False)
+    return [router, *routed, *(_mlp(config, shared, depth) if shared else [])]

@@ -1,0 +1,1 @@
+- { function: matmul, M: 624, N: 60, K: 184, lda: 624, ldb: 184, ldc: 624, ldd: 624, beta: 0.000000, transA: N, transB: N, batch_count: 1, bias_vector: false, a_type: f32_r, b_type: f32_r, c_type: f32_r, d_type: f32_r, bias_type: f32_r, compute_type: c_xf32_r, activation_type: none, iters: 0, call_count: 7 }
