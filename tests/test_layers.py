@@ -6,11 +6,23 @@ import pytest
 
 from tests.conftest import ROOT
 
-LAYERS = ["errors", "version", "problem", "hardware", "runtime", "kernels", "model", "library", "ops", "workloads"]
+LAYERS = [
+    "errors",
+    "version",
+    "files",
+    "problem",
+    "hardware",
+    "runtime",
+    "kernels",
+    "model",
+    "library",
+    "ops",
+    "workloads",
+]
 LAYERS += ["tuning", "report", "torch", "triton", "cli"]
 
 
-@pytest.mark.parametrize("layer", LAYERS[2:])
+@pytest.mark.parametrize("layer", LAYERS[3:])
 def test_a_layer_imports_only_those_below_it(layer):
     used = set()
     for path in (ROOT / "src" / "tilewright" / layer).rglob("*.py"):

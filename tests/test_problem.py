@@ -73,3 +73,10 @@ def test_bad_problems_are_refused(keywords, error, message):
     with pytest.raises(error, match=message) as caught:
         tw.Problem(**{"m": 8, "n": 8, "k": 8} | keywords)
     assert isinstance(caught.value, tw.TilewrightError)
+
+
+def test_only_complex_operands_can_be_conjugated():
+    assert '"conjugate":"ab"' in tw.Problem(1, 2, 3, dtype="c64", conjugate="ab").key
+    for keywords, message in (({"conjugate": "a"}, "not complex"), ({"dtype": "c64", "conjugate": "c"}, "a, b, ab")):
+        with pytest.raises(tw.InvalidValueError, match=message):
+            tw.Problem(1, 2, 3, **keywords)

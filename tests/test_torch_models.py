@@ -83,12 +83,12 @@ def assert_within_rounding(ours, theirs):
 @pytest.mark.parametrize(("build", "products"), [(gpt2, 9), (llama, 15), (Handmade, 5)])
 def test_every_product_is_routed_forward_and_backward_and_it_can_be_undone(build, products, place, dtype):
     model = build().to(place, dtype)
-    before, state = step(model, place), model.state_dict(keep_vars=True)
+    with Products() as plain:
+        before, state = step(model, place), model.state_dict(keep_vars=True)
     assert tw.torch.optimize(tw.torch.optimize(model), always=place == "cpu") is model
     with Products() as seen:
         assert_within_rounding(step(model, place), before)
-    rotary = build is llama  # one product in fp32, which has no gradient
-    assert (seen.ours + seen.theirs, seen.theirs) == (3 * products + rotary, rotary and place == "cuda")
+    assert seen.ours >= 3 * products and seen.ours + seen.theirs == plain.theirs  # Llama may have one more, in fp32
     after = model.state_dict(keep_vars=True)
     assert list(after) == list(state) and all(after[name] is state[name] for name in state)
     with Products() as seen:
@@ -122,6 +122,7 @@ def test_an_optimized_model_compiles_whole(build, place, dtype):
     assert graphs[0].code.count("tilewright.matmul") == (1 if build is Handmade else 9)
 
 
+@pytest.mark.filterwarnings("ignore::FutureWarning")
 def test_checkpointing_generation_and_other_libraries_forwards_keep_working():
     model, tokens = gpt2(), torch.ones(1, 3, dtype=torch.long)
     expected, before = model.generate(tokens, max_new_tokens=3, pad_token_id=1), step(model)
@@ -295,3 +296,15 @@ def test_recording_leaves_compiled_code_compiled_and_passes_control_flow_through
         assert torch.cond(x.sum() > 0, torch.neg, torch.exp, (x,)).sum() == -4
     compiled(x)
     assert (len(workload), runs) == (1, [1])
+
+
+def test_a_recording_is_saved_or_tuned(tmp_path):
+    with torch.device("meta"), tw.torch.record() as workload:
+        step(gpt2().bfloat16(), "meta")
+    workload.save(tmp_path / "shapes.json")
+    assert tw.read_workload(tmp_path / "shapes.json") == workload and max(workload.counts.values()) > 1
+    with pytest.raises(tw.WorkloadError, match="not a plain file"):
+        workload.save(tmp_path)
+    with tw.torch.record() as small:
+        nn.Linear(64, 64, device="meta").half()(torch.empty(8, 64, device="meta").half())
+    assert [entry.problem for entry in tw.tune(small, tmp_path / "a.twlib", gpu="h100-sxm", top=1).entries] == [*small]

@@ -52,7 +52,7 @@ def test_strides_and_count(tmp_path):
         ({"DataType": "BFloat16", "DestDataType": "single"}, {"dtype": "bf16", "out_dtype": "fp32"}, None),
         ({"DataType": "I8", "DestDataType": "I"}, {"dtype": "int8"}, None),
         ({"DataType": "F8B8", "DestDataType": "h"}, {"dtype": "e5m2", "b_dtype": "e4m3", "out_dtype": "fp16"}, "FNUZ"),
-        ({"DataType": "z", "ComplexConjugateB": True}, {"dtype": "complex128"}, "conjugate"),
+        ({"DataType": "z", "ComplexConjugateB": True}, {"dtype": "complex128", "conjugate": "a"}, None),
     ],
 )
 def test_types(tmp_path, keys, options, notice):

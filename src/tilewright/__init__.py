@@ -20,9 +20,10 @@ if TYPE_CHECKING:
     from tilewright.library import Library, use
     from tilewright.model import CutlassConfig, Estimate, Hint, TritonConfig, estimate, hints, suggest
     from tilewright.ops.matmul import Plan, matmul, plan
-    from tilewright.problem import Problem, Workload
+    from tilewright.problem import Problem, Span, Workload
     from tilewright.report import write_report
     from tilewright.tuning.calibrator import calibrate
+    from tilewright.tuning.merger import merge_libraries
     from tilewright.tuning.tuner import tune
     from tilewright.workloads import read_workload
 
@@ -38,6 +39,7 @@ __all__ = [
     "LibraryError",
     "Plan",
     "Problem",
+    "Span",
     "TilewrightError",
     "TilewrightWarning",
     "TritonConfig",
@@ -49,6 +51,7 @@ __all__ = [
     "estimate",
     "hints",
     "matmul",
+    "merge_libraries",
     "plan",
     "read_workload",
     "suggest",
@@ -58,7 +61,17 @@ __all__ = [
 ]
 
 # Searched in this order at a name's first use, so that a program loads only the layers that it needs.
-_HOMES = ("problem", "workloads", "model", "library", "ops.matmul", "tuning.tuner", "tuning.calibrator", "report")
+_HOMES = (
+    "problem",
+    "workloads",
+    "model",
+    "library",
+    "ops.matmul",
+    "tuning.tuner",
+    "tuning.calibrator",
+    "tuning.merger",
+    "report",
+)
 _ADAPTERS = ("torch", "triton")
 
 

@@ -32,6 +32,9 @@ def tune(
     workloads: options.Workloads,
     path: Annotated[str, Option("--output", "-o", metavar="FILE", help="The library to make or add to.")],
     tokens: options.Tokens = None,
+    tp: options.Tp = None,
+    training: options.Training = False,
+    fused: options.Fused = False,
     dtype: options.WorkloadDtype = None,
     layout: options.WorkloadLayout = None,
     batch_invariant: options.BatchInvariant = False,
@@ -49,7 +52,7 @@ def tune(
     started, clock = time.monotonic(), Budget(budget)
     clock.end -= _START_AND_EXIT_SECONDS
     width = checked_top(int(top) if re.fullmatch(r"[-+]?[0-9]{1,30}", top) else top)
-    workload = options.read(workloads, tokens, dtype, layout, batch_invariant)
+    workload = options.read(workloads, tokens, dtype, layout, batch_invariant, tp=tp, training=training, fused=fused)
     settled: dict[Problem, tuner.Progress] = {}
     with _progress_bar() as advance:
 
@@ -83,13 +86,16 @@ def bench(
     workloads: options.Workloads,
     library: Annotated[str | None, Option(metavar="FILE", help="[default: TILEWRIGHT_LIBRARY, or untuned]")] = None,
     tokens: options.Tokens = None,
+    tp: options.Tp = None,
+    training: options.Training = False,
+    fused: options.Fused = False,
     dtype: options.WorkloadDtype = None,
     layout: options.WorkloadLayout = None,
     batch_invariant: options.BatchInvariant = False,
     as_json: options.Json = False,
 ) -> None:
     """Check and time what tw.matmul would run, beside cuBLAS where torch is installed. Exits with 1 if any is wrong."""
-    workload = options.read(workloads, tokens, dtype, layout, batch_invariant)
+    workload = options.read(workloads, tokens, dtype, layout, batch_invariant, tp=tp, training=training, fused=fused)
     active = named(library)
     driver()  # says why, if there is no GPU
     site = Site.find(None)

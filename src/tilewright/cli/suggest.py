@@ -35,6 +35,9 @@ def suggest(
     precision: Annotated[str | None, Option(help="Such as tf32, for fp32 operands.")] = None,
     batch_invariant: options.BatchInvariant = False,
     tokens: options.Tokens = None,
+    tp: options.Tp = None,
+    training: options.Training = False,
+    fused: options.Fused = False,
     gpu: options.GpuName = None,
     target: Annotated[str | None, Option(help="native, triton or cutlass. [default: native]")] = None,
     top: Annotated[int, Option(help="How many configs to list.")] = 8,
@@ -59,16 +62,24 @@ def suggest(
     extras = {"out_dtype": out_dtype, "batch": batch, "epilogue": epilogue, "precision": precision}
     given: dict[str, Any] = {name: value for name, value in extras.items() if value is not None}
     if typed := all(re.fullmatch(r"[-+]?[\d.,_]+", size) for size in sizes):
-        if len(sizes) != 3 or tokens or not all(re.fullmatch(r"[-+]?\d{1,99}", size) for size in sizes):
+        if (
+            len(sizes) != 3
+            or tokens
+            or tp is not None
+            or training
+            or fused
+            or not all(re.fullmatch(r"[-+]?\d{1,99}", size) for size in sizes)
+        ):
             raise InvalidValueError(
-                f"the sizes are {' '.join(sizes)}, but must be three whole numbers with no --tokens."
+                f"the sizes are {' '.join(sizes)}, but must be three whole numbers with no model's options."
             )
         given |= {"dtype": dtype or "bf16", "layout": layout or "nt", "batch_invariant": batch_invariant}
         problems = [ranking.require_work(Problem(*map(int, sizes), **given))]
         record = resolve_gpu(gpu)
     else:
         written: dict[Problem, Problem] = {}
-        read = options.read(sizes, tokens, dtype, layout, False, originals=written if whose.name == "cutlass" else None)
+        kept = written if whose.name == "cutlass" else None
+        read = options.read(sizes, tokens, dtype, layout, False, tp=tp, training=training, fused=fused, originals=kept)
         record = resolve_gpu(gpu)
         given |= {"batch_invariant": True} if batch_invariant else {}
         pairs = [(replace(p, **given), replace(written.get(p, p), **given)) for p in read]

@@ -13,11 +13,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tilewright import hardware
+from tilewright import files, hardware
 from tilewright.errors import InvalidValueError, TilewrightWarning
 from tilewright.hardware import Gpu, Traits
 from tilewright.model.pricing import CALIBRATED
-from tilewright.runtime import files
 from tilewright.version import __version__
 
 FORMAT = 1

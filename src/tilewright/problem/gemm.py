@@ -31,7 +31,7 @@ class Problem:
 
     `layout` has a letter for A and one for B: "n" is row-major as written and "t" is stored transposed, so
     `x @ w.T` is "nt". `alignment` is in bytes, one number or three (for A, B and D), and defaults to what
-    contiguous arrays of these sizes have.
+    contiguous arrays of these sizes have. `conjugate` is "a", "b" or "ab", for complex operands.
 
     >>> Problem(16, 4096, 4096, dtype="bfloat16", epilogue="bias+relu").key
     '{"epilogue":"bias+relu","k":4096,"m":16,"n":4096}'
@@ -51,6 +51,7 @@ class Problem:
     precision: str | None
     batch_invariant: bool
     epilogue: Epilogue
+    conjugate: str | None
 
     def __init__(
         self,
@@ -69,10 +70,15 @@ class Problem:
         precision: str | None = None,
         batch_invariant: bool = False,
         epilogue: str | Epilogue | None = None,
+        conjugate: str | None = None,
     ) -> None:
         dtype = dtypes.canonical(dtype)
         if precision is not None and precision not in PRECISIONS:
             raise unknown("precision", precision, PRECISIONS)
+        if conjugate not in (None, "a", "b", "ab"):
+            raise unknown("conjugate", conjugate, ("a", "b", "ab"))
+        if conjugate and not dtype.startswith("complex"):
+            raise InvalidValueError(f"conjugate is {conjugate!r}, but {dtype} is not complex. Leave it out.")
         if batch_invariant not in (True, False):
             raise InvalidTypeError(f"batch_invariant is {batch_invariant!r}, but must be True or False.")
         for name, value in (("a_format", a_format), ("b_format", b_format)):
@@ -89,6 +95,7 @@ class Problem:
             precision=precision,
             batch_invariant=bool(batch_invariant),
             epilogue=Epilogue.parse(epilogue),
+            conjugate=conjugate,
         )
         given = None if alignment is None else _alignments(alignment, (self.dtype, self.b_dtype, self.out_dtype))
         self.__dict__["alignment"] = None if given == self.contiguous_alignment else given

@@ -1,11 +1,16 @@
 """A workload: distinct problems, each with the number of times that it runs."""
 
+import json
+import os
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
+from pathlib import Path
 from types import MappingProxyType
 from typing import Any
 
-from tilewright.errors import InvalidTypeError
+from tilewright import files
+from tilewright.errors import InvalidTypeError, TilewrightWarning, WorkloadError
 from tilewright.problem.gemm import Problem, whole_number
 from tilewright.problem.span import Span
 
@@ -50,6 +55,20 @@ class Workload:
 
     def to_dicts(self) -> list[dict[str, Any]]:
         return [problem.to_dict() | {"count": count} for problem, count in self._counts.items()]
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """As the JSON that `read_workload` and the commands read, with a problem on each line."""
+        if not isinstance(path, str | os.PathLike) or "\0" in str(path):
+            raise InvalidTypeError(f"path is {path!r}, but must be that of a file, such as 'shapes.json'.")
+        rows = map(json.dumps, self.to_dicts())
+        try:
+            if (target := Path(path).resolve()).exists() and not target.is_file():
+                raise WorkloadError(f"cannot write {path}: it is not a plain file.")
+            files.replace(target, ("[\n" + ",\n".join(rows) + "\n]\n").encode())
+        except OSError as error:
+            raise WorkloadError(f"cannot write {path}: {error.strerror}.") from error
+        if self._spans:
+            warnings.warn(f"{path} lists single sizes, and not the ranges.", TilewrightWarning, stacklevel=2)
 
     def __iter__(self) -> Iterator[Problem]:
         return iter(self._counts)

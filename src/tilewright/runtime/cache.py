@@ -9,7 +9,7 @@ import contextlib
 import hashlib
 from pathlib import Path
 
-from tilewright.runtime import files
+from tilewright import files
 from tilewright.runtime.device import Compiler
 from tilewright.runtime.kernel import Kernel
 

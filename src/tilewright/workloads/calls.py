@@ -13,7 +13,6 @@ from tilewright.problem.gemm import FULL_ALIGNMENT
 NOT_A_PRODUCT = "a call that is not a matrix product"
 SCALES = "read a product with row or block scales as one without"
 SHARED = "read an operand that a batch shares as one for each product"
-CONJUGATE = "read a conjugate transpose as a plain one"
 UNKNOWN_BETA = "read beta as 0, since its value is not logged"
 GROUPED = "read each member of a grouped product as a product of its own"
 
@@ -81,7 +80,7 @@ class Call:
     fast: bool = False  # FP8 sums are not promoted
     c_type: str | None = None  # None if C is not read
     extras: tuple[str, ...] = ()  # "bias", an activation, or another part of an epilogue
-    conjugated: bool = False
+    conjugated: tuple[bool, ...] = (False, False)  # A and B
     calls: int = 1
     caveats: tuple[str, ...] = ()
 
@@ -93,6 +92,7 @@ class Call:
         k, batch, d = self.k, self.batch, self.d
         types = [element_type(matrix.type) for matrix in (a, b, d)]
         shapes = zip((a, b, d), types, ((m, k), (k, n), (m, n)), strict=True)
+        of_a, of_b = self.conjugated[::-1] if self.column_major else self.conjugated
         problem = Problem(
             m,
             n,
@@ -105,6 +105,7 @@ class Call:
             alignment=[matrix.alignment(dtype, batch, *shape) for matrix, dtype, shape in shapes],
             precision=self._precision(types[0]),
             epilogue=Epilogue(self.c_type is not None, "bias" in self.extras, self._activation),
+            conjugate=("a" * of_a + "b" * of_b or None) if types[0].startswith("complex") else None,
         )
         return Entry(problem, self.calls, (*self.caveats, *self._losses(problem)))
 
@@ -123,7 +124,6 @@ class Call:
         other_c = self.c_type is not None and element_type(self.c_type) != problem.out_dtype
         losses = {
             SHARED: self.batch > 1 and 0 in (self.a.stride, self.b.stride),
-            CONJUGATE: self.conjugated and problem.dtype.startswith("complex"),
             "read 16-bit accumulation as FP32": _HALF_SUMS.fullmatch(compute),
             "read narrowed or emulated arithmetic as that of the operands' type": _NARROWED.search(compute),
             "read a C of another type as having D's": other_c,
@@ -153,8 +153,8 @@ def is_transposed(name: str, flag: str) -> bool:
     return letter != "N"
 
 
-def is_conjugated(*flags: str) -> bool:
-    return any(flag.upper().endswith("C") for flag in flags)
+def is_conjugated(*flags: str) -> tuple[bool, ...]:
+    return tuple(flag.upper().endswith("C") for flag in flags)
 
 
 def _plain(spelling: str) -> str:

@@ -15,7 +15,7 @@ SIZES = ("m", "n", "k")
 FIELDS: dict[str, Callable[[str, Any], Any]] = {
     **dict.fromkeys((*SIZES, "batch", "count"), cells.size),
     **dict.fromkeys(("dtype", "b_dtype", "out_dtype", "a_format", "b_format"), cells.word),
-    **dict.fromkeys(("layout", "precision", "epilogue"), cells.word),
+    **dict.fromkeys(("layout", "precision", "epilogue", "conjugate"), cells.word),
     "alignment": cells.alignment,
     "batch_invariant": cells.flag,
 }

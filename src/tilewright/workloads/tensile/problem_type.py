@@ -54,7 +54,7 @@ class ProblemType:
         wide = self._flag("HighPrecisionAccumulate", False) or inputs[0] in (_F8, _B8)
         self._compute = "tf32" if tf32 else "" if wide else compute
         self._beta = self._flag("UseBeta", True)
-        self._conjugated = self._flag("ComplexConjugateA", False) or self._flag("ComplexConjugateB", False)
+        self._conjugated = self._flag("ComplexConjugateA", False), self._flag("ComplexConjugateB", False)
         self._extras = ("bias",) * bool(keys.get("UseBias")) + ("the activation",) * bool(keys.get("Activation"))
 
     def entries(self, size: Size) -> Iterator[Entry]:
