@@ -32,6 +32,7 @@ from tilewright.tuning.search import launches_in_a_turn
 from tilewright.tuning.stand import Stand
 
 TOP, RANDOM, RANDOM_SHAPES = 64, 200, 40
+HOPELESS, LONG_US = 10, 1000  # a config past both is not raced. On CUDA cores, a large product takes seconds
 CONTENDERS, FINALISTS = 24, 8  # that go on from the first race and from the second, besides the model's
 
 
@@ -40,7 +41,9 @@ def entrants(problem: tw.Problem, gpu: Gpu, winners: list) -> tuple[list[tw.Esti
     legal = [config for table in candidates.tables(problem, gpu) for config in table.configs]
     drawn = random.Random(problem.key).sample(legal, min(RANDOM, len(legal)))
     others = [estimate.config for estimate in model.rank(problem, gpu, drawn)]
-    return tw.suggest(problem, gpu, top=TOP), others + [c for c in winners if not why_illegal(c, problem, gpu)]
+    others += [config for config in winners if not why_illegal(config, problem, gpu)]
+    top, estimates = tw.suggest(problem, gpu, top=TOP), tw.suggest(problem, gpu, top=len(others), among=others)
+    return top, [e.config for e in estimates if e.time_us < max(HOPELESS * top[0].time_us, LONG_US)]
 
 
 def measure(problem: tw.Problem, top: list[tw.Estimate], others: list, timer: Timer, binary) -> tuple[Race, Race]:

@@ -20,9 +20,8 @@ def step(model: torch.nn.Module, tokens: torch.Tensor) -> None:
 
 
 def gradients(model: torch.nn.Module, tokens: torch.Tensor) -> torch.Tensor:
-    """With dropout off, so that they can be compared."""
-    step(model.eval(), tokens)
-    model.train()
+    torch.manual_seed(1)
+    step(model, tokens)
     return torch.cat([parameter.grad.flatten() for parameter in model.parameters()])
 
 
@@ -36,7 +35,7 @@ if __name__ == "__main__":
     config = GPT2Config()
     with torch.device("cuda"):
         model, tokens = GPT2LMHeadModel(config).bfloat16(), torch.randint(config.vocab_size, (16, 1024))
-    exact = gradients(copy.deepcopy(model).float(), tokens)
+    exact = gradients(copy.deepcopy(model).float().eval(), tokens)  # with no dropout, so that they can be compared
 
     models = {"eager torch": model, "Tilewright": tw.torch.optimize(copy.deepcopy(model))}
     if arguments.library:
@@ -44,9 +43,12 @@ if __name__ == "__main__":
             step(model, tokens)
         tw.use(tw.tune(workload, arguments.library, cublas=True))
     print(torch.cuda.get_device_name(), f"torch {torch.__version__}", tw.torch.summary(models["Tilewright"]), sep="\n")
+    errors = {name: stopwatch.distance(gradients(m.eval(), tokens), exact) for name, m in models.items()}
     if arguments.compile:
         models |= {f"{name}, compiled".removeprefix("eager "): torch.compile(m) for name, m in models.items()}
 
-    results = {name: gradients(m, tokens) for name, m in models.items()}
-    times = stopwatch.milliseconds({name: functools.partial(step, m, tokens) for name, m in models.items()}, repeats=3)
-    stopwatch.report(times, results, exact)
+    steps = {name: functools.partial(step, m.train(), tokens) for name, m in models.items()}
+    stopwatch.report(stopwatch.milliseconds(steps, repeats=3), errors)
+    if arguments.compile:
+        apart = stopwatch.distance(*(gradients(m, tokens) for m in list(models.values())[2:]))
+        print(f"With the same dropout, the compiled models' gradients are {apart:.2e} apart.")

@@ -69,4 +69,5 @@ if __name__ == "__main__":
 
         print(f"A batch of {batch}:")
         times = stopwatch.milliseconds({name: graph.replay for name, (graph, _) in graphs.items()}, repeats=10)
-        stopwatch.report(times, {name: logits for name, (_, logits) in graphs.items()}, decoder(reference, tokens)())
+        exact = decoder(reference, tokens)()
+        stopwatch.report(times, {name: stopwatch.distance(logits, exact) for name, (_, logits) in graphs.items()})

@@ -21,11 +21,15 @@ def milliseconds(steps: dict[str, Callable[[], object]], repeats: int, rounds: i
     return {name: statistics.median(times[1:]) for name, times in laps.items()}
 
 
-def report(times: dict[str, float], results: dict[str, torch.Tensor], exact: torch.Tensor) -> None:
-    """Fails if a result is much further from FP32 than the first one, which is torch's own."""
-    errors = {name: float((result.float() - exact).norm() / exact.norm()) for name, result in results.items()}
+def distance(result: torch.Tensor, reference: torch.Tensor) -> float:
+    return float((result.float() - reference).norm() / reference.float().norm())
+
+
+def report(times: dict[str, float], errors: dict[str, float]) -> None:
+    """The first of each is torch's own. Fails if another result is much further from FP32 than that."""
     first = next(iter(times))
     for name, time in times.items():
-        print(f"{name:28}{time:8.3f} ms {times[first] / time:6.3f}x   {errors[name]:.2e} from FP32", flush=True)
+        error = f"{errors[name]:.2e} from FP32" if name in errors else ""
+        print(f"{name:24}{time:8.3f} ms {times[first] / time:6.3f}x   {error}", flush=True)
     if not all(error < 1.5 * errors[first] for error in errors.values()):
         raise SystemExit("The results differ by more than rounding.")

@@ -1,4 +1,4 @@
-"""A Triton matmul, tuned by timing every config and then by Tilewright's decorator. Needs torch and a GPU.
+"""A Triton matmul, tuned by Tilewright's decorator and then by timing every config. Needs torch and a GPU.
 
 Usage: python examples/triton_autotune.py [MxNxK...]
 """
@@ -68,12 +68,10 @@ if __name__ == "__main__":
         for depth in (64, 128)
         for stages in (3, 4)
     ]
-    tuners = {
-        "exhaustive": triton.autotune(configs, key=["M", "N", "K"]),
-        "best 8 of the same": tw.triton.autotune("M", "N", "K", configs=configs),
-        "best 8 of our own": tw.triton.autotune("M", "N", "K"),
+    kernels = {
+        "tilewright": tw.triton.autotune("M", "N", "K")(triton.jit(matmul, do_not_specialize=["M"])),
+        "exhaustive": triton.autotune(configs, key=["M", "N", "K"])(triton.jit(matmul, do_not_specialize=["M"])),
     }
-    kernels = {name: tuner(triton.jit(matmul, do_not_specialize=["M"])) for name, tuner in tuners.items()}
     print(f"{torch.cuda.get_device_name()}, Triton {triton.__version__}, {len(configs)} configs to exhaust")
     seconds = {name: tune(kernel, operands) for name, kernel in kernels.items()}
     for index, problem in enumerate(problems):
