@@ -204,6 +204,10 @@ DAMAGE = {
     "bad problem": (lambda p: execute(p, "UPDATE entries SET problem = '[1]'"), "damaged"),
     "bad stamp": (lambda p: execute(p, "UPDATE entries SET driver = x'00'"), "damaged"),
     "bad time": (lambda p: execute(p, "UPDATE entries SET time_us = 0"), "damaged"),
+    "tiny time": (lambda p: execute(p, "UPDATE entries SET time_us = 1e-300"), "damaged.*a time is 1e-300"),
+    "huge time": (lambda p: execute(p, "UPDATE entries SET cublas_us = 1e300"), "damaged"),
+    "no bandwidth": (lambda p: execute(p, "UPDATE gpus SET dram_gbs = 0"), "damaged.*dram_gbs is 0"),
+    "no SMs": (lambda p: execute(p, "UPDATE gpus SET sms = 0"), "damaged.*sms is 0"),
 }
 
 

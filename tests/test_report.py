@@ -19,7 +19,7 @@ from hypothesis import strategies as st
 
 import tilewright as tw
 from tests.test_cli import cli  # noqa: F401 (a fixture)
-from tests.test_library import H100, execute, predict
+from tests.test_library import H100, predict
 from tilewright import hardware
 from tilewright.library import file
 from tilewright.library.writer import Writer
@@ -181,13 +181,6 @@ def test_an_empty_library_says_so(path):
     file.create_if_missing(path)
     figures, page = report(path)
     assert figures == [] and "no entries" in page.text
-
-
-@pytest.mark.parametrize("change", ["gpus SET dram_gbs = 0", "entries SET time_us = 1e-300, cublas_us = 1e300"])
-def test_impossible_figures_are_refused_as_damage(mixed, change):
-    execute(mixed, f"UPDATE {change}")
-    with pytest.raises(tw.LibraryError, match="is damaged"):
-        report(mixed)
 
 
 def test_each_gpu_has_its_own_section_and_unknown_rates_are_not_guessed(path, tmp_path):

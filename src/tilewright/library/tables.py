@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import json
-import math
 import sqlite3
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
@@ -21,6 +20,7 @@ from tilewright.problem.product import canonical
 
 Row = Mapping[str, Any]
 _config = functools.lru_cache(maxsize=4096)(Config.parse)
+_LEAST, _MOST = 1e-6, 1e40  # past the microseconds of any problem, and the GB/s of any GPU
 
 
 class Binary(NamedTuple):
@@ -187,7 +187,8 @@ def _record(row: Row) -> Record:
 
 
 def _traits(row: Row) -> Traits:
-    return Traits(str(row["arch"]), int(row["sms"]), int(row["shared_bytes"]), float(row["dram_gbs"]))
+    sms, shared_bytes = (int(_figure(name, row[name], least=1)) for name in ("sms", "shared_bytes"))
+    return Traits(str(row["arch"]), sms, shared_bytes, _figure("dram_gbs", row["dram_gbs"]))
 
 
 def _epilogues(row: Row) -> tuple[Epilogue, ...]:
@@ -195,8 +196,12 @@ def _epilogues(row: Row) -> tuple[Epilogue, ...]:
 
 
 def _time(value: Any) -> float:
-    if not 0 < float(value) < math.inf:
-        raise ValueError(f"it has a time of {value}")
+    return _figure("a time", value)
+
+
+def _figure(name: str, value: Any, least: float = _LEAST) -> float:
+    if not least <= float(value) < _MOST:
+        raise ValueError(f"{name} is {value}")
     return float(value)
 
 

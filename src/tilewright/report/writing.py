@@ -6,14 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from tilewright.errors import InvalidTypeError, InvalidValueError
-from tilewright.library import Library, file
+from tilewright.library import Library
 from tilewright.model.calibration import replace_file
 from tilewright.report.page import render
 from tilewright.report.sections import sections_of
 from tilewright.runtime.present import GpuName, resolve_gpu
 
 _DATABASE = b"SQLite format 3\0"
-_LEAST, _MOST = 1e-6, 1e15  # far past any real time in microseconds, or bandwidth in GB/s
 
 
 def write_report(
@@ -27,22 +26,12 @@ def write_report(
     >>> write_report("model.twlib", "report.html")["gpus"][0]["speed"]["geometric_mean"]  # doctest: +SKIP
     """
     library = library if isinstance(library, Library) else Library(library)
-    _require_plausible(library)
     target = _target(path)
     named = gpu if isinstance(gpu, Sequence) and not isinstance(gpu, str | bytes) else [gpu]
     given = [resolve_gpu(each) for each in named if each is not None]
     sections = sections_of(library.entries, given)
     replace_file(target, render(library, sections).encode(errors="replace"))  # a file's name need not be Unicode
     return {"library": str(library.path), "path": str(Path(path)), "gpus": [each.to_dict() for each in sections]}
-
-
-def _require_plausible(library: Library) -> None:
-    """Loading lets through some damage that no logarithmic axis could hold."""
-    for entry in library.entries:
-        figures = {name: getattr(entry, name) for name in ("time_us", "predicted_us", "cublas_us")}
-        for name, value in (figures | {"dram_gbs": entry.traits.dram_gbs}).items():
-            if value is not None and not _LEAST < value < _MOST:
-                raise file.damaged(library.path, f"{name} is {value:g} for {entry.problem}")
 
 
 def _target(path: object) -> Path:
