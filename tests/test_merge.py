@@ -135,3 +135,10 @@ def test_bad_arguments_are_refused(tmp_path):
         with pytest.raises(tw.TilewrightError, match=message):
             merge_libraries(inputs, output)
     assert (tmp_path / "a").read_bytes() == before and (tmp_path / "notes").read_text() == "precious"
+
+
+@pytest.mark.filterwarnings("ignore:NVRTC is not installed")
+def test_binaries_that_an_input_never_had_are_left_to_tuning():
+    bare = predict("a", Site(GPU, None), [SPAN], epilogues=(Epilogue(bias=True),))
+    merged = merge([bare.path], Path("b"), SITE.compiler)
+    assert (merged.covers, merged.binary_count) == (bare.covers, 0)

@@ -53,6 +53,10 @@ class Contents(NamedTuple):
     binaries: list[Binary]
     trials: list[Record]
 
+    @property
+    def results(self) -> list[Entry | Cover]:
+        return [*self.entries, *self.covers]
+
 
 def read(database: sqlite3.Connection, path: Path, with_trials: bool = False) -> Contents:
     (verdict,) = database.execute("PRAGMA quick_check(1)").fetchone()

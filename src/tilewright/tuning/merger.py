@@ -67,14 +67,23 @@ def _build_epilogues(sources: list[tables.Contents], compiler: Compiler | None) 
     """The binaries that a winner lacks, for epilogues that only a loser's library had."""
     merged, _ = merging.combined([source._replace(trials=[]) for source in sources])
     held = {binary.digest for binary in merged.binaries}
-    results: list[Entry | Cover] = [*merged.entries, *merged.covers]
-    lacking = [k for result in results if result.epilogues for k in result.kernels() if k.digest(ARCH) not in held]
+    # What an input itself lacks, as after a budget, can take minutes to compile, and is left to tuning.
+    unchanged = {_choice(result) for source in sources for result in source.results if result.epilogues}
+    widened = (result for result in merged.results if result.epilogues and _choice(result) not in unchanged)
+    lacking = [kernel for result in widened for kernel in result.kernels() if kernel.digest(ARCH) not in held]
     if compiler is None:
         if lacking:
             notice("NVRTC is not installed, so some winners lack binaries for their epilogues. Tune again to add them.")
         return tables.Contents([], [], [], [])
     with Builder(compiler, ARCH) as builder:
         return tables.Contents([], [], packed(builder.binaries(lacking), ARCH, compiler.version), [])
+
+
+def _choice(result: Entry | Cover) -> object:
+    """What decides a result's binaries."""
+    if isinstance(result, Entry):
+        return result.problem, result.config, result.epilogues
+    return result.span, result.configs, result.epilogues
 
 
 def _rewrite(database: sqlite3.Connection, contents: tables.Contents) -> None:
