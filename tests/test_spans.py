@@ -108,7 +108,15 @@ def test_a_kernel_that_fails_is_left_out_of_the_cover(path, monkeypatch):
     assert wrong not in {chosen(SHORT.at(size), library).kernel_text for size in range(20, 201, 3)}
 
 
-@pytest.mark.filterwarnings("ignore:the budget is spent")
+@pytest.mark.filterwarnings("ignore:there was no time")
+def test_a_predicted_span_that_a_budget_cuts_short_says_so(path):
+    with pytest.warns(tw.TilewrightWarning, match="1 of 1 spans are unfinished"):
+        (rough,) = Tuner(PREDICTING, path).run(tw.Workload(spans=[SHORT]), Budget(0.01)).covers
+    assert (rough.basis, rough.to_dict()["finished"]) == ("predicted, unfinished", False)
+    assert Tuner(PREDICTING, path).run(tw.Workload(spans=[SHORT])).covers[0].basis == "predicted"
+
+
+@pytest.mark.filterwarnings("ignore:the budget is spent", "ignore:.*spans are unfinished")
 def test_a_span_that_a_budget_cuts_short_is_resumed(path, monkeypatch):
     monkeypatch.setenv("TW_RACE_SECONDS", "0.4")
     with pytest.warns(tw.TilewrightWarning, match="measured at only"):

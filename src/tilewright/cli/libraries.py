@@ -61,10 +61,7 @@ def print_entries(library: Library, entries: Sequence[Entry], covers: Sequence[C
 
 
 def _print_covers(covers: Sequence[Cover]) -> None:
-    rows = [
-        [c.span, c.gpu, len(c.configs), "measured" if c.measured else "predicted", ", ".join(map(str, c.epilogues))]
-        for c in covers
-    ]
+    rows = [[c.span, c.gpu, len(c.configs), c.basis, ", ".join(map(str, c.epilogues))] for c in covers]
     print()
     output.print_table(["span", "GPU", ">kernels", "choice is", "also compiled for"], rows)
     print(f"The spans share {len({config.kernel_text for cover in covers for config in cover.configs})} kernels.")

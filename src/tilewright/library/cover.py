@@ -45,6 +45,14 @@ class Cover:
     def measured(self) -> bool:
         return bool(self.probes)
 
+    @property
+    def finished(self) -> bool:
+        return self.candidates > 0
+
+    @property
+    def basis(self) -> str:
+        return ("measured" if self.measured else "predicted") + ("" if self.finished else ", unfinished")
+
     def serves(self, epilogue: Epilogue) -> bool:
         return epilogue == self.span.problem.epilogue or epilogue in self.epilogues
 
@@ -78,6 +86,7 @@ class Cover:
             "least": span.least,
             "gpu": self.gpu,
             "measured": self.measured,
+            "finished": self.finished,
             "configs": [str(config) for config in self.configs],
             "epilogues": [str(epilogue) for epilogue in self.epilogues],
         }

@@ -53,8 +53,8 @@ def _best_entry(rivals: list[Entry]) -> tuple[Entry, bool]:
 
 def _best_cover(pairs: list[tuple[Cover, Contents]]) -> Cover:
     """A measured one, then a finished one, and then the one whose library is the faster at the span's samples."""
-    standing = max((cover.measured, cover.candidates > 0) for cover, _ in pairs)
-    pairs = [(cover, source) for cover, source in pairs if (cover.measured, cover.candidates > 0) == standing]
+    standing = max((cover.measured, cover.finished) for cover, _ in pairs)
+    pairs = [(cover, source) for cover, source in pairs if (cover.measured, cover.finished) == standing]
     samples, traits = set(pairs[0][0].span.samples()), pairs[0][0].traits
     ratios = [
         {

@@ -62,7 +62,7 @@ class Agenda:
         """Each is taken, unless its span has one that is measured, or finished, where this one is not."""
         for cover in covers:
             old = self.covers.get(cover.span)
-            if old is None or (cover.measured, cover.candidates > 0) >= (old.measured, old.candidates > 0):
+            if old is None or (cover.measured, cover.finished) >= (old.measured, old.finished):
                 self.covers[cover.span] = cover
 
     def reconsider(self, spans: list[Span]) -> None:
@@ -113,7 +113,7 @@ class Agenda:
 
     def _cover_stands(self, cover: Cover) -> bool:
         if self._site.opener is None:
-            return cover.measured or (cover.candidates > 0 and cover.version == __version__)
+            return cover.measured or (cover.finished and cover.version == __version__)
         return cover.measured and cover.candidates >= self.width
 
     def _entry_stands(self, entry: Entry) -> bool:

@@ -65,6 +65,11 @@ class Run:
                     self._settle_span(self._open[0])
         except OutOfTimeError:
             self._wind_up()
+        if rough := sum(not cover.finished for cover in agenda.covers.values()):
+            notice(
+                f"{rough} of {len(agenda.covers)} spans are unfinished: their kernels were chosen from too few sizes, "
+                "and may be slow at the others. Run again, with more time, to finish them."
+            )
         if unbuilt := len(self._shelf.unbuilt):
             notice(
                 f"there was no time to compile all the binaries for {unbuilt} of the problems and spans. Their first "
