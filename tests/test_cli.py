@@ -10,6 +10,7 @@ import pytest
 import tilewright as tw
 from tests import simulated
 from tests.conftest import ROOT
+from tests.test_library import execute
 from tilewright.cli import main
 from tilewright.problem import Span
 from tilewright.runtime import present
@@ -71,6 +72,19 @@ def test_spans_epilogues_and_merging(cli, monkeypatch):
         ("m", 9, 40, False)
     ]
     assert all(text in cli("library show c.twlib").out for text in ("9:40x64x64 bf16 nt", "bias, c", "The spans share"))
+
+
+def test_show_says_what_lacks_binaries_and_keeps_gpus_apart(cli, monkeypatch):
+    monkeypatch.setattr(site, "find_compiler", lambda: None)
+    cli("tune 9:40x64x64 -o a.twlib --gpu h100-sxm --epilogue bias")
+    assert "4 entries and 1 spans lack some of their binaries" in cli("library show a.twlib --json").err
+    monkeypatch.setattr(site, "find_compiler", simulated.Compiler)
+    for gpu in ("h100-sxm", "h200"):
+        cli(f"tune 9:40x64x64 -o a.twlib --gpu {gpu}")
+    execute("a.twlib", "UPDATE entries SET measured = 1, cublas_us = time_us * gpu")
+    run = cli("library show a.twlib")
+    assert not run.err
+    assert "on h100-sxm: geometric mean 1.000x" in run.out and "on h200: geometric mean 2.000x" in run.out
 
 
 def test_tune_skips_what_no_kernel_serves_and_says_so(cli, tmp_path):

@@ -13,8 +13,7 @@ from tilewright.tuning.merger import merge_libraries
 
 def show(path: Annotated[str, Argument(metavar="FILE", help="A .twlib file.")], as_json: options.Json = False) -> None:
     """List a library's entries and spans."""
-    library = Library(path)
-    print_entries(library, library.entries, library.covers, as_json)
+    _print_library(Library(path), as_json)
 
 
 def merge(
@@ -23,8 +22,17 @@ def merge(
     as_json: options.Json = False,
 ) -> None:
     """Put several libraries, for any GPUs, into one. The faster measurement of each problem is kept."""
-    library = merge_libraries(inputs, path)
+    _print_library(merge_libraries(inputs, path), as_json)
+
+
+def _print_library(library: Library, as_json: bool) -> None:
     print_entries(library, library.entries, library.covers, as_json)
+    entries, spans = (sum(not library.is_built(r) for r in results) for results in (library.entries, library.covers))
+    if entries or spans:
+        output.say(
+            f"notice: {entries} entries and {spans} spans lack some of their binaries. Their first calls will compile, "
+            "or under strict=True take another kernel or fail. Tune them again to add the binaries."
+        )
 
 
 def print_entries(library: Library, entries: Sequence[Entry], covers: Sequence[Cover], as_json: bool) -> None:
@@ -52,7 +60,10 @@ def print_entries(library: Library, entries: Sequence[Entry], covers: Sequence[C
     if covers:
         _print_covers(covers)
     output.print_layouts(entry.problem for entry in entries)
-    print_speed(summarise([(entry.time_us, entry.cublas_us) for entry in entries if entry.cublas_us]))
+    gpus = dict.fromkeys((entry.gpu, entry.traits) for entry in entries)
+    for name, traits in gpus:
+        raced = [(e.time_us, e.cublas_us) for e in entries if e.cublas_us and e.traits == traits]
+        print_speed(summarise(raced), f" on {name}" if len(gpus) > 1 else "")
     measured = sum(entry.measured for entry in library.entries)
     print(
         f"{library.path} has {measured} measured and {len(library) - measured} predicted entries, "
@@ -67,9 +78,9 @@ def _print_covers(covers: Sequence[Cover]) -> None:
     print(f"The spans share {len({config.kernel_text for cover in covers for config in cover.configs})} kernels.")
 
 
-def print_speed(summary: dict[str, float] | None) -> None:
+def print_speed(summary: dict[str, float] | None, where: str = "") -> None:
     if summary:
         print(
-            "Speed relative to cuBLAS: geometric mean {geometric_mean:.3f}x, from {worst:.2f}x to {best:.2f}x; "
-            "{by_total_time:.3f}x by total time.".format(**summary)
+            "Speed relative to cuBLAS{where}: geometric mean {geometric_mean:.3f}x, from {worst:.2f}x to {best:.2f}x; "
+            "{by_total_time:.3f}x by total time.".format(where=where, **summary)
         )

@@ -67,6 +67,10 @@ class Library:
     def binary(self, kernel: Kernel, arch: str) -> bytes | None:
         return self._binaries.get(kernel.digest(arch))
 
+    def is_built(self, result: Entry | Cover) -> bool:
+        """Whether it holds every binary that this release needs for the entry or span."""
+        return all(self.binary(kernel, result.traits.arch) for kernel in result.kernels())
+
     def note_miss(self, problem: Problem) -> None:
         self._misses.setdefault(problem, Tally())
 
