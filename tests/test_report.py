@@ -25,6 +25,8 @@ from tilewright.library import file
 from tilewright.library.writer import Writer
 from tilewright.report import write_report
 from tilewright.report.axes import Axis
+from tilewright.tuning.site import Site
+from tilewright.tuning.tuner import Tuner
 
 pytestmark = pytest.mark.filterwarnings("ignore:NVRTC is not installed")
 
@@ -57,8 +59,12 @@ class Page(HTMLParser):
 
     @property
     def table(self):
-        headings = [text_of(heading) for heading in self.root.find(".//thead/tr")]
-        return [dict(zip(headings, map(text_of, row), strict=True)) for row in self.root.find(".//tbody")]
+        return self.rows("All problems")
+
+    def rows(self, label):
+        table = self.root.find(f".//div[@aria-label='{label}']/table")
+        headings = [text_of(heading) for heading in table.find("thead/tr")]
+        return [dict(zip(headings, map(text_of, row), strict=True)) for row in table.find("tbody")]
 
     def figure(self, caption):
         return next(each for each in self.root.iter("figure") if caption in each.findtext("figcaption"))
@@ -175,6 +181,22 @@ def test_a_predicted_library_has_bounds_and_hints_and_claims_no_measurement(path
     assert row["bound"] == tw.estimate(ODD, entry.config, H100).bound and "speed-up" not in row
     assert all(row[name].startswith("≈") for name in ("µs", "share", "TFLOP/s", "roofline"))
     assert [circle.get("class") for circle in page.root.iter("circle")] == ["roof0 predicted"]
+
+
+def test_spans_are_listed_and_their_samples_do_not_pass_for_a_run(path, cli):  # noqa: F811
+    Tuner(Site(H100, None), path).run(tw.read_workload("9:40x64x64", "20x64x64"))
+    predict(path, tw.Problem(16, 64, 64), gpu=hardware.named("h200"))
+    measure(path, {tw.Problem(m, 64, 64): (m, None, m) for m in (16, 20, 32, 40)})
+    (h100, h200), page = report(path)
+    least = tw.Library(path).find(tw.Problem(9, 64, 64), H100).time_us
+    assert [h100[name] for name in ("spans", "samples", "samples_us")] == [1, 4, pytest.approx(88 + least)]
+    assert [h200[name] for name in ("spans", "samples", "samples_us")] == [0, 0, 0]
+    assert page.text.count("not the time of a real run") == page.text.count("Workload's time") == 1
+    assert [row["m"] for row in page.table if row["of a span"] != "sample"] == ["20"]
+    (row,) = page.rows("Spans")
+    assert (row["span"], row["choice is"], row["at the greatest"]) == ("9:40x64x64 bf16 nt", "predicted", "40.0 µs")
+    assert row["time at the least"] == f"≈{least:.2f} µs"
+    assert "4 entries are samples of 1 spans" in cli("report model.twlib -o a.html").out
 
 
 def test_an_empty_library_says_so(path):

@@ -28,5 +28,7 @@ def report(
             line += " {geometric_mean:.3f}x cuBLAS's speed as a geometric mean; slower on {slower}.".format(
                 **each["speed"]
             )
+        if each["samples"]:
+            line += " {samples} entries are samples of {spans} spans, so totals are not a real run's.".format(**each)
         print(line)
     print(f"Wrote {format_filename(path)}.")

@@ -16,13 +16,14 @@ class Row:
     entry: Entry
     gpu: Gpu
     estimate: model.Estimate | None  # None where the model cannot answer, as for a GPU whose rates are unknown
+    is_sample: bool  # of a span
 
     @classmethod
-    def of(cls, entry: Entry, gpu: Gpu) -> "Row":
+    def of(cls, entry: Entry, gpu: Gpu, is_sample: bool) -> "Row":
         if gpu.peak_tflops(entry.problem):
             with contextlib.suppress(TilewrightError):
-                return cls(entry, gpu, model.estimate(entry.problem, entry.config, gpu))
-        return cls(entry, gpu, None)
+                return cls(entry, gpu, model.estimate(entry.problem, entry.config, gpu), is_sample)
+        return cls(entry, gpu, None, is_sample)
 
     @cached_property
     def kind(self) -> str:

@@ -9,15 +9,18 @@ from typing import Any
 from tilewright import hardware
 from tilewright.errors import InvalidValueError
 from tilewright.hardware import Gpu, Rates, Traits
-from tilewright.library import Entry
+from tilewright.library import Cover, Entry, Library
 from tilewright.report.rows import Row
 from tilewright.tuning.bench import summarise
 
 
 class Section:
-    def __init__(self, gpu: Gpu, entries: Sequence[Entry]) -> None:
+    def __init__(self, gpu: Gpu, entries: Sequence[Entry], covers: Sequence[Cover]) -> None:
         self.name, self.gpu = entries[0].gpu, gpu
-        self.rows = sorted((Row.of(entry, gpu) for entry in entries), key=lambda row: -row.cost_us)
+        samples = {problem for cover in covers for problem in cover.span.samples()}
+        self.rows = sorted((Row.of(e, gpu, e.problem in samples) for e in entries), key=lambda row: -row.cost_us)
+        self.covers, self.samples = covers, [row for row in self.rows if row.is_sample]
+        self._entries = {entry.problem: entry for entry in entries}
         self.measured = [row for row in self.rows if row.entry.measured]
         self.predicted = [row for row in self.rows if not row.entry.measured]
         self.modelled = [row for row in self.rows if row.estimate]
@@ -28,6 +31,10 @@ class Section:
     def described(self) -> bool:
         """Whether the GPU's peak rates are known."""
         return any(self.gpu.tflops)
+
+    def ends(self, cover: Cover) -> list[Entry | None]:
+        """The entries at a span's least and greatest sizes, which a run that was stopped may not have stored."""
+        return [self._entries.get(cover.span.at(size)) for size in (cover.span.least, cover.span.greatest)]
 
     def share(self, us: float) -> float:
         return us / self.total_us if self.total_us else 0
@@ -77,6 +84,9 @@ class Section:
             "predicted": len(self.predicted),
             "measured_us": cost_us(self.measured),
             "predicted_us": cost_us(self.predicted),
+            "spans": len(self.covers),
+            "samples": len(self.samples),
+            "samples_us": cost_us(self.samples),
             **{name: getattr(self, name) for name in ("speed", "of_roofline", "median_error", "by_bound", "by_term")},
         }
 
@@ -85,10 +95,10 @@ def cost_us(rows: Iterable[Row]) -> float:
     return sum((row.cost_us for row in rows), 0.0)
 
 
-def sections_of(entries: Iterable[Entry], given: Sequence[Gpu]) -> list[Section]:
+def sections_of(library: Library, given: Sequence[Gpu]) -> list[Section]:
     """In the library's order. `given` describes GPUs of the library, in the place of the catalogue."""
     groups: defaultdict[tuple[str, Traits], list[Entry]] = defaultdict(list)
-    for entry in entries:
+    for entry in library.entries:
         groups[entry.gpu, entry.traits].append(entry)
     gpus = {key: _identified(*key, given) for key in groups}
     for gpu in given:
@@ -100,7 +110,8 @@ def sections_of(entries: Iterable[Entry], given: Sequence[Gpu]) -> list[Section]
                 f"{'the same GPU as another that is given' if clash else 'no GPU of the library'}. "
                 f"The library has {held}. Give one description for each, or none."
             )
-    return [Section(gpus[key], group) for key, group in groups.items()]
+    covers = {key: [cover for cover in library.covers if (cover.gpu, cover.traits) == key] for key in groups}
+    return [Section(gpus[key], group, covers[key]) for key, group in groups.items()]
 
 
 def _identified(name: str, traits: Traits, given: Sequence[Gpu]) -> Gpu:

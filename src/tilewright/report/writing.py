@@ -29,7 +29,7 @@ def write_report(
     target = _target(path)
     named = gpu if isinstance(gpu, Sequence) and not isinstance(gpu, str | bytes) else [gpu]
     given = [resolve_gpu(each) for each in named if each is not None]
-    sections = sections_of(library.entries, given)
+    sections = sections_of(library, given)
     replace_file(target, render(library, sections).encode(errors="replace"))  # a file's name need not be Unicode
     return {"library": str(library.path), "path": str(Path(path)), "gpus": [each.to_dict() for each in sections]}
 
