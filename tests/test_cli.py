@@ -91,6 +91,8 @@ def test_tune_skips_what_no_kernel_serves_and_says_so(cli, tmp_path):
     (tmp_path / "shapes.csv").write_text("m,n,k,dtype\n8,8,8,fp64\n8,8,8,fp16\n")
     run = cli("tune shapes.csv -o a.twlib --gpu h200 --json")
     assert [entry["dtype"] for entry in run.json["entries"]] == ["fp16"] and "skipping 8x8x8 fp64" in run.err
+    for err in (run.err, cli("suggest shapes.csv --gpu h200").err):
+        assert "skipping 8x8x8 fp64 nt: the operands are" in err
 
 
 def test_tune_and_bench_where_kernels_run(cli, device, monkeypatch):

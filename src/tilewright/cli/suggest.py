@@ -1,7 +1,6 @@
 """tilewright suggest"""
 
 import re
-import warnings
 from dataclasses import replace
 from typing import Annotated, Any, NamedTuple
 
@@ -9,13 +8,13 @@ from typer import Argument, Option
 
 from tilewright import model
 from tilewright.cli import options, output
-from tilewright.errors import InvalidValueError, TilewrightWarning, UnsupportedError
-from tilewright.hardware import Gpu
+from tilewright.errors import InvalidValueError
 from tilewright.kernels.cutlass.rules import why_not_specialised
 from tilewright.model import ranking, targets
 from tilewright.problem import Problem
 from tilewright.problem.gemm import whole_number
 from tilewright.runtime.present import resolve_gpu
+from tilewright.tuning.site import supported
 
 
 class _Answer(NamedTuple):
@@ -84,7 +83,8 @@ def suggest(
         given |= {"batch_invariant": True} if batch_invariant else {}
         pairs = [(replace(p, **given), replace(written.get(p, p), **given)) for p in read]
         # A column-major D is read as its transpose. CUTLASS 2 computes that too, but CUTLASS 3 tiles the list's own m.
-        problems = _supported([p if why_not_specialised(own, record) else own for p, own in pairs], whose, record)
+        problems = [p if why_not_specialised(own, record) else own for p, own in pairs]
+        problems = supported(problems, lambda problem: whose.require_supported(problem, record))
     answers = [answer(problem) for problem in problems]
 
     if not as_json:
@@ -97,21 +97,6 @@ def suggest(
     listed = [[e.to_dict() | _hints_json(each, explain) for e in each.estimates] for each in answers]
     named = [{"problem": each.problem.to_dict(), "configs": x} for each, x in zip(answers, listed, strict=True)]
     output.print_json(listed[0] if typed else named)
-
-
-def _supported(problems: list[Problem], target: targets.Target, gpu: Gpu) -> list[Problem]:
-    """The others get a notice each, unless there are no others."""
-    errors = {}
-    for problem in problems:
-        try:
-            target.require_supported(problem, gpu)
-        except UnsupportedError as error:
-            errors[problem] = error
-    if errors.keys() == set(problems):
-        raise errors[problems[0]]
-    for problem, reason in errors.items():
-        warnings.warn(f"skipping {problem}: {reason}", TilewrightWarning, stacklevel=2)
-    return [problem for problem in problems if problem not in errors]
 
 
 def _hints_json(answer: _Answer, explain: bool) -> dict[str, Any]:

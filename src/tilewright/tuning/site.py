@@ -1,11 +1,12 @@
 """Where tuning takes place: for which GPU, with which compiler, and whether anything can be measured."""
 
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from tilewright.errors import CompileError, TilewrightWarning, UnsupportedError
 from tilewright.hardware import Gpu
-from tilewright.kernels import why_unsupported
+from tilewright.kernels import require_supported
 from tilewright.problem import Problem, Workload
 from tilewright.runtime.cuda.driver import driver_version
 from tilewright.runtime.device import Compiler
@@ -26,6 +27,22 @@ def notice(message: str) -> None:
     warnings.warn(message, TilewrightWarning, stacklevel=3)
 
 
+def supported(problems: list[Problem], require: Callable[[Problem], None]) -> list[Problem]:
+    """Those that `require` accepts. The others get a notice each, unless there are no others."""
+    errors = {}
+    for problem in problems:
+        try:
+            require(problem)
+        except UnsupportedError as error:
+            errors[problem] = error
+    if errors and errors.keys() == set(problems):
+        raise errors[problems[0]]
+    for problem, refusal in errors.items():
+        reason = str(refusal).rpartition(f"{problem}: ")[2]  # so as to name the problem once
+        notice(f"skipping {problem}: {reason}")
+    return [problem for problem in problems if problem not in errors]
+
+
 @dataclass(frozen=True)
 class Site:
     gpu: Gpu
@@ -42,11 +59,11 @@ class Site:
         return cls(present, compiler, CUDA, driver_version())
 
     def servable(self, workload: Workload) -> list[Problem]:
-        """The problems that have kernels here. The others get a notice each, unless there are no others."""
-        reasons = {p: "it has a size of 0" if p.empty else why_unsupported(p, self.gpu) for p in workload}
-        refused = [f"{problem}: {reason}." for problem, reason in reasons.items() if reason]
-        if refused and len(refused) == len(reasons):
-            raise UnsupportedError(f"no kernel serves {refused[0]}")
-        for message in refused:
-            notice(f"skipping {message}")
-        return [problem for problem, reason in reasons.items() if not reason]
+        """The problems that have kernels here."""
+
+        def require(problem: Problem) -> None:
+            if problem.empty:
+                raise UnsupportedError(f"no kernel serves {problem}: it has a size of 0.")
+            require_supported(problem, self.gpu)
+
+        return supported(list(workload), require)
