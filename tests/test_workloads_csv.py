@@ -143,3 +143,9 @@ def test_lookalike_column_is_refused(read, column, meant):
 def test_refusals(read, text, message):
     with pytest.raises(WorkloadError, match=rf"shapes\.csv\W+{message}"):
         read(text)
+
+
+def test_a_separator_after_every_line_is_not_taken_for_a_split_number(read):
+    assert read("m,n,k,count,\n512,512,128,2,\n") == Workload([(Problem(512, 512, 128), 2)])
+    with pytest.raises(WorkloadError, match="needs quotes"):
+        read("m,n,k,count,\n1,536,8,8,,\n")

@@ -28,6 +28,7 @@ class Header(NamedTuple):
     line: int
     delimiter: str
     names: list[str]
+    width: int  # in cells, with any blank ones at the end
 
     @property
     def is_complete(self) -> bool:
@@ -59,7 +60,7 @@ def read(document: Document, reading: Reading) -> Iterator[tuple[Problem, int]]:
             continue
         try:
             if len(cells) != len(fields):
-                _check_width(cells, fields, header.delimiter)
+                _check_width(cells, fields, header)
             yield entry(*compress(cells, fields))
         except TilewrightError as error:
             raise WorkloadError(f"{document.line(line)}: {error}") from None
@@ -79,10 +80,11 @@ def find_header(document: Document) -> Header | None:
             continue
         comment = bool(_COMMENT.match(line))
         for delimiter in DELIMITERS:
-            names = _trimmed(next(csv.reader([line.lstrip("# ")], delimiter=delimiter, skipinitialspace=True), []))
+            cells = next(csv.reader([line.lstrip("# ")], delimiter=delimiter, skipinitialspace=True), [])
+            names = _trimmed(cells)
             rank = (len(set(rows.SIZES).intersection(map(rows.field_named, names))), not comment)
             if rank > best_rank and not (comment and rank[0] < len(rows.SIZES)):
-                best, best_rank = Header(number, delimiter, names), rank
+                best, best_rank = Header(number, delimiter, names, len(cells)), rank
         if best_rank == (len(rows.SIZES), True):
             break
     return best
@@ -125,16 +127,16 @@ def _trimmed(cells: list[str]) -> list[str]:
     return [cell.strip() for cell in cells[: last + 1]]
 
 
-def _check_width(cells: list[str], fields: list[str | None], delimiter: str) -> None:
+def _check_width(cells: list[str], fields: list[str | None], header: Header) -> None:
     """A row may lack ignored cells at its end, or have blank ones to spare, where that cannot hide a shift."""
-    width = len(fields)
+    width, delimiter = len(fields), header.delimiter
     found = f"the row has {len(cells)} cell{'s' * (len(cells) > 1)}, but the header has {width}."
     if any(fields[len(cells) :]):
         raise WorkloadError(f"{found} Give every column a cell, with {delimiter!r} between; blank means the default.")
     if len(cells) > width:
         split_number = delimiter == "," and re.search(r"(^|,)\d{1,3},\d{3}(,|$)", ",".join(cells))
         maybe_shifted = split_number and fields[-1] not in rows.SIZES and cells[width - 1].isdigit()
-        if any(cells[width:]) or maybe_shifted:
+        if any(cells[width:]) or (maybe_shifted and len(cells) != header.width):
             raise WorkloadError(f"{found} {_QUOTE_HINT if split_number else 'Remove the extra, or name its column.'}")
 
 
