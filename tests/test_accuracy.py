@@ -10,8 +10,7 @@ from tilewright.model.calibration import constants_for
     ("name", "first", "eight", "error"),
     [
         ("h100-sxm.native", 0.96, 0.99, 0.07),
-        # No constant was fitted to these. Against their tuned winners, the best of 8 is short of the goal of 0.99.
-        ("h100-sxm.native.suites", 0.96, 0.985, 0.07),
+        ("h100-sxm.native.suites", 0.96, 0.99, 0.07),  # no constant was fitted to these
         ("h200.native", 0.96, 0.99, 0.07),
         ("h100-sxm.triton.exhaustive", 0.95, 0.99, 0.08),
         ("h200.triton", 0.95, 0.99, 0.08),

@@ -6,6 +6,8 @@ import sys
 import uuid
 from pathlib import Path
 
+from tilewright.errors import InvalidValueError
+
 
 def user_folder(override: str, windows: str, xdg: str, default: str) -> Path:
     """The first three are environment variables: one that names the folder itself, and the system's for its parent."""
@@ -25,3 +27,11 @@ def replace(path: Path, content: bytes) -> None:
     finally:
         with contextlib.suppress(OSError):
             draft.unlink()
+
+
+def save(path: Path, content: bytes) -> None:
+    """`replace`, for a path that the user named."""
+    try:
+        replace(path, content)
+    except OSError as error:
+        raise InvalidValueError(f"{path} cannot be written: {str(error.strerror).lower()}.") from None

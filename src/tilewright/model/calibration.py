@@ -93,21 +93,14 @@ def write(folder: Path, gpu: Gpu, target: str, constants: Mapping[str, Any], fac
     stored = {"format": FORMAT, "gpu": gpu.name, "traits": gpu.traits._asdict(), "version": __version__, **facts}
     stored["constants"] = {name: family._asdict() for name, family in constants.items()}
     path = folder / file_name(gpu.name, target)
-    replace_file(path, (json.dumps(stored, indent=2) + "\n").encode())
+    files.save(path, (json.dumps(stored, indent=2) + "\n").encode())
     constants_for.cache_clear()
     return path
 
 
 def require_writable(folder: Path) -> None:
-    replace_file(probe := folder / f".{uuid.uuid4().hex}.probe", b"")
+    files.save(probe := folder / f".{uuid.uuid4().hex}.probe", b"")
     probe.unlink()
-
-
-def replace_file(path: Path, content: bytes) -> None:
-    try:
-        files.replace(path, content)
-    except OSError as error:
-        raise InvalidValueError(f"{path} cannot be written: {str(error.strerror).lower()}.") from None
 
 
 def _constants(pricing: Any, stored: Mapping[str, Any]) -> Any:

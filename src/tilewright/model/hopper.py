@@ -10,7 +10,7 @@ from tilewright.kernels.hopper.config import HopperConfig
 from tilewright.kernels.hopper.work import Loads, Work
 from tilewright.kernels.shape import LINE, Shape
 from tilewright.kernels.table import Column, Table
-from tilewright.model.terms import Times, in_waves, loosely_slowest, slowest
+from tilewright.model.terms import Times, in_waves, loosely_slowest, slowest, strain
 
 _CROWDING_US = 7  # a shorter kernel gains more by a dependent launch than crowding can cost it
 _FULL_ENOUGH = 0.76  # of the SMs
@@ -126,9 +126,9 @@ def price(s: Shape, t: Table, gpu: Gpu, c: Constants, choose: bool) -> Times:
     crowded = (1 - start.serial) * _needs_both_halves(w)
     doubled = crowded * (1 - start.early) * (t["blocks_per_sm"] - w.resident)
 
-    step, limits = _step_us(t, w, gpu, c, crowded, doubled, idle)
+    step, limits = _step(t, w, gpu, c, crowded, doubled, idle)
     l2, dram = _l2_us(t, w, gpu, c), _dram_us(s, w, gpu, c, idle)
-    mainloop = in_waves(step * w.full_steps, step * w.last_steps, slowest(l2, dram), w.last_share)
+    mainloop = in_waves(step * strain(w.full_steps), step * strain(w.last_steps), strain(l2, dram), w.last_share)
 
     alone = _finishing_cycles(s, t, w, c) * cycle
     finish = loosely_slowest(alone, _writing_us(s, t, gpu, c) * each_round)
@@ -203,10 +203,10 @@ def _start(t: Table, w: Work, gpu: Gpu) -> Start:
     return Start(serial, early, np.maximum(2, blocks) * (1 - awkward))
 
 
-def _step_us(
+def _step(
     t: Table, w: Work, gpu: Gpu, c: Constants, crowded: Column, doubled: Column, idle: Column
 ) -> tuple[Column, dict[str, Column]]:
-    """A step's time on the busiest SM, and what each resource of that SM or its GPC would allow."""
+    """A step's strain on the busiest SM, and the time that each resource of that SM or its GPC would allow."""
     cycle = 1 / gpu.clock_mhz
     # The clock falls as the tensor cores get busier for longer.
     busy_us = w.total_steps * (w.tensor_cycles * cycle / gpu.sms)
@@ -234,7 +234,7 @@ def _step_us(
     )
     gpc = sum(costly) * (1 - idle * (1 - crowded * c.crowding)) * (c.gpc_request_cycles * cycle)
 
-    step = slowest(slowest(tensor, shared) * slowdown, slowest(issue, gathering) * pairing, link, latency, gpc)
+    step = strain(tensor, shared) * strain(slowdown) + strain(slowest(issue, gathering) * pairing, link, latency, gpc)
     return step, {
         "tensor cores": tensor * slowdown,
         "shared memory": shared * slowdown,

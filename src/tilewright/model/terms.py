@@ -29,7 +29,12 @@ def added(*parts: Column) -> Column:
 
 def slowest(*parts: Column) -> Column:
     """A little more than the largest part, since resources never overlap perfectly: their 4-norm."""
-    return np.sqrt(np.sqrt(added(*(np.square(np.square(part)) for part in parts))))
+    return np.sqrt(np.sqrt(strain(*parts)))
+
+
+def strain(*parts: Column) -> Column:
+    """The fourth power of `slowest`. Strains add, which spares a query the roots of a norm that is part of another."""
+    return added(*(np.square(np.square(part)) for part in parts))
 
 
 def loosely_slowest(*parts: Column) -> Column:
@@ -38,6 +43,6 @@ def loosely_slowest(*parts: Column) -> Column:
 
 
 def in_waves(full: Column, last: Column, shared: Column, last_share: Column) -> Column:
-    """A mainloop, from an SM's times for the full waves and the last, and the GPU's shared resources' for them all."""
-    shared_last = shared * last_share
-    return slowest(full, shared - shared_last) + slowest(last, shared_last)
+    """A mainloop, from an SM's strains in the full waves and the last, and the shared resources' in them all."""
+    waves = ((full, 1 - last_share), (last, last_share))
+    return added(*(np.sqrt(np.sqrt(own + shared * strain(share))) for own, share in waves))

@@ -9,7 +9,7 @@ from tilewright.kernels.shape import LINE, Shape
 from tilewright.kernels.table import Column, Table
 from tilewright.kernels.triton import work
 from tilewright.kernels.triton.work import Loads, Work
-from tilewright.model.terms import Times, in_waves, slowest
+from tilewright.model.terms import Times, in_waves, slowest, strain
 
 
 class Constants(NamedTuple):
@@ -105,7 +105,7 @@ def price(s: Shape, t: Table, gpu: Gpu, c: Constants, choose: bool) -> Times:
     hot = w.a_readers * repeats * waves * path * (np.sqrt(t["block_k"] / 64) * c.hot_line_cycles)
     full = w.full_waves * path * slowest(contended * w.resident, alone)
     last = path * slowest(contended * w.last_resident, alone)
-    mainloop = in_waves(full, last, slowest(l2, dram, hot), w.last_share)
+    mainloop = in_waves(strain(full), strain(last), strain(l2, dram, hot), w.last_share)
 
     starts = 1 + w.full_waves * np.where(t["persistent"], c.persistent_tile, 1)
     each = c.element_cycles + (1 - s.d_by_16) * (1 - t["tma"]) * c.scalar_element_cycles

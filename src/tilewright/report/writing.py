@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from tilewright import files
 from tilewright.errors import InvalidTypeError, InvalidValueError
 from tilewright.library import Library
-from tilewright.model.calibration import replace_file
 from tilewright.report.page import render
 from tilewright.report.sections import sections_of
 from tilewright.runtime.present import GpuName, resolve_gpu
@@ -30,7 +30,7 @@ def write_report(
     named = gpu if isinstance(gpu, Sequence) and not isinstance(gpu, str | bytes) else [gpu]
     given = [resolve_gpu(each) for each in named if each is not None]
     sections = sections_of(library, given)
-    replace_file(target, render(library, sections).encode(errors="replace"))  # a file's name need not be Unicode
+    files.save(target, render(library, sections).encode(errors="replace"))  # a file's name need not be Unicode
     return {"library": str(library.path), "path": str(Path(path)), "gpus": [each.to_dict() for each in sections]}
 
 

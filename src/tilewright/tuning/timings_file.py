@@ -10,9 +10,9 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from tilewright import files
 from tilewright.errors import InvalidValueError, TilewrightError
 from tilewright.model import targets
-from tilewright.model.calibration import replace_file
 from tilewright.model.fitting import Race
 from tilewright.problem import Problem
 
@@ -26,7 +26,7 @@ def write(path: Path, races: Iterable[Race]) -> None:
     for problem, times in races:
         key = problem.key
         rows.writerows((key, config, f"{time_us:.4g}") for config, time_us in times.items())
-    replace_file(path, gzip.compress(text.getvalue().encode(), mtime=0))
+    files.save(path, gzip.compress(text.getvalue().encode(), mtime=0))
 
 
 def read(path: Path) -> list[Race]:
