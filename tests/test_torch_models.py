@@ -298,6 +298,16 @@ def test_recording_leaves_compiled_code_compiled_and_passes_control_flow_through
     assert (len(workload), runs) == (1, [1])
 
 
+@pytest.mark.parametrize("build", [gpt2, llama])
+def test_the_meta_device_records_what_a_real_one_does(build):
+    recordings = []
+    for place in ("cpu", "meta"):
+        with torch.device(place), tw.torch.record() as workload:
+            step(build().bfloat16(), place)
+        recordings.append(workload)
+    assert recordings[0] == recordings[1] and len(recordings[0]) > 10
+
+
 def test_a_recording_is_saved_or_tuned(tmp_path):
     with torch.device("meta"), tw.torch.record() as workload:
         step(gpt2().bfloat16(), "meta")

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
+from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from tilewright.errors import TilewrightError, TilewrightWarning
@@ -41,10 +42,25 @@ def record() -> Iterator[Recording]:
     32x32x64 fp32 nt epilogue=bias
     """
     recorder = _Recorder()
-    with torch.compiler.set_stance("force_eager"), recorder:  # or compiled code that it meets stays eager for good
+    # Without that stance, compiled code that meets a mode stays eager for good.
+    with torch.compiler.set_stance("force_eager"), _FusedAttention(), recorder:
         yield recorder.workload
     for what, count in recorder.skipped.items():
         warnings.warn(f"{count} calls were not recorded: {what}", TilewrightWarning, stacklevel=3)
+
+
+class _FusedAttention(TorchFunctionMode):  # type: ignore[misc]
+    """On the meta device, attention would fall back to FP32 products that a GPU never runs. Only its shape matters."""
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if function is torch.nn.functional.scaled_dot_product_attention:
+            given = dict(zip(("query", "key", "value"), args, strict=False)) | kwargs
+            if (query := given["query"]).is_meta:
+                # The backward pass must reach all three, with gradients that are dense.
+                connected = query[..., :1] + given["key"].square().sum() + given["value"].square().sum()
+                return connected.expand(*query.shape[:-1], given["value"].shape[-1]).contiguous()
+        return function(*args, **kwargs)
 
 
 class _Recorder(TorchDispatchMode):  # type: ignore[misc]
