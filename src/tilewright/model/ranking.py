@@ -5,6 +5,7 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tilewright.errors import InvalidTypeError, InvalidValueError, TilewrightWarning
 from tilewright.hardware import Gpu
@@ -100,15 +101,20 @@ def shortlist(problem: Problem, gpu: Gpu, count: int) -> list[Estimate]:
     The model errs alike on configs that are alike, so each is handicapped for every relative that is already listed.
     """
     pool = suggest(problem, gpu, top=_POOL * count)
-    lineages = [estimate.config.lineage for estimate in pool]
-    branches: dict[Hashable, int] = {}
-    paths = np.array([[branches.setdefault(x[: i + 1], len(branches)) for i in range(len(x))] for x in lineages])
+    paths = lineage_paths(estimate.config for estimate in pool)
     scores, listed = np.log([estimate.time_us for estimate in pool]), []
     for _ in range(min(count, len(pool))):
         listed.append(pool[best := int(scores.argmin())])
         scores += (paths == paths[best]) @ _HANDICAPS
         scores[best] = np.inf
     return listed
+
+
+def lineage_paths(configs: Iterable[Config]) -> NDArray[np.int_]:
+    """By config and level of its lineage: a number that two configs share if they agree down to that level."""
+    branches: dict[Hashable, int] = {}
+    lineages = (config.lineage for config in configs)
+    return np.array([[branches.setdefault(x[: i + 1], len(branches)) for i in range(len(x))] for x in lineages])
 
 
 def rank(problem: Problem, gpu: Gpu, configs: Sequence[Config]) -> list[Estimate]:

@@ -42,9 +42,13 @@ class Span:
         return replace(self.problem, **change)
 
     def samples(self) -> list[Problem]:
-        """A ladder of problems from end to end: the ends, and the powers of two between them."""
+        """A ladder of problems from end to end."""
+        return [self.at(size) for size in self.sample_sizes()]
+
+    def sample_sizes(self) -> list[int]:
+        """The ends, and the powers of two between them."""
         powers = (1 << exponent for exponent in range(self.least.bit_length(), self.greatest.bit_length()))
-        return [self.at(size) for size in sorted({self.least, *powers, self.greatest})]
+        return sorted({self.least, *powers, self.greatest})
 
     def __str__(self) -> str:
         sizes = {"m": self.problem.m, "n": self.problem.n, "k": self.problem.k}

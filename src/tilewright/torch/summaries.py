@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from tilewright.library import Entry
+from tilewright.library import Entry, Library
 from tilewright.library.active import current
 from tilewright.ops.pytorch.rival import is_faster_in_torch
 from tilewright.problem import dtypes
@@ -43,17 +43,21 @@ def summary(model: Any) -> Summary:
     found = list(find(model))
     layers = tuple(Layer(f.name or "model", type(f.module).__name__, *_verdict(f)) for f in found)
     yielding = [f.module for f, layer in zip(found, layers, strict=True) if layer.routed and _yields(f.module)]
-    weights = {(w.device.index, autocast_type(w), *w.shape[-2:]) for m in yielding for w in _weights(m) if w.is_cuda}
-    active, losses = current(), {}
-    for index, dtype, *sizes in weights if active else ():
-        assert active is not None
-        for entry in active.library.entries_for(TORCH.device(index).gpu):
+    active = current()
+    return Summary(layers, _losses(active.library, yielding) if active else ())
+
+
+def _losses(library: Library, modules: list[Any]) -> tuple[Entry, ...]:
+    weights = {(w.device.index, autocast_type(w), *w.shape[-2:]) for m in modules for w in _weights(m) if w.is_cuda}
+    losses = {}
+    for index, dtype, *sizes in weights:
+        for entry in library.entries_for(TORCH.device(index).gpu):
             p = entry.problem
             # The weight is B of the forward product and of its input's gradient, and D of its own gradient.
             shares = sorted(sizes) == sorted((p.m if p.layout == "tn" else p.k, p.n))
             if shares and p.dtype == dtypes.canonical(dtype) and is_faster_in_torch(entry):
-                losses[entry.problem.key] = entry
-    return Summary(layers, tuple(losses[key] for key in sorted(losses)))
+                losses[p.key] = entry
+    return tuple(losses[key] for key in sorted(losses))
 
 
 def _verdict(found: Found) -> tuple[bool, str]:
@@ -61,9 +65,10 @@ def _verdict(found: Found) -> tuple[bool, str]:
         return False, found.way
     if not (route := route_of(vars(found.module).get("forward"))):
         return False, "tw.torch.optimize has not been applied to it, or its forward was replaced since"
-    reasons = [route.policy.why_torch(weight) for weight in _weights(found.module)]
-    if any(type(weight).__name__ == "DTensor" for weight in _weights(found.module)):
+    weights = _weights(found.module)
+    if any(type(weight).__name__ == "DTensor" for weight in weights):
         return True, "only if its weights are gathered into plain tensors first, as FSDP does"
+    reasons = [route.policy.why_torch(weight) for weight in weights]
     if reasons and all(reasons):
         return False, reasons[0] or ""
     return True, "its plain products where they suit, but no grouped or fused ones" if found.way is watched else ""

@@ -11,7 +11,7 @@ from tilewright.kernels import Config
 from tilewright.kernels.table import Table
 from tilewright.model import search
 from tilewright.model.candidates import tables
-from tilewright.model.ranking import query_of
+from tilewright.model.ranking import lineage_paths, query_of
 from tilewright.problem import Span
 from tilewright.problem.product import canonical
 from tilewright.tuning.budget import Budget
@@ -35,7 +35,7 @@ class Prices:
         columns: dict[Config, int] = {}
         places: dict[Table, list[int]] = {}
         rows: dict[Span, dict[int, list[tuple[Table, Times]]]] = {span: {} for span in spans}
-        self.sizes = {span: [getattr(problem, span.axis) for problem in span.samples()] for span in spans}
+        self.sizes = {span: span.sample_sizes() for span in spans}
 
         def price(span: Span, size: int) -> None:
             if size not in rows[span]:
@@ -109,9 +109,7 @@ def pool(prices: Prices, first: list[int], layers: int, budget: Budget) -> list[
 
     The model errs alike on configs that are alike, so each layer is steered away from the relatives of earlier ones.
     """
-    branches: dict[object, int] = {}
-    lineages = [config.lineage for config in prices.configs]
-    paths = np.array([[branches.setdefault(x[: i + 1], len(branches)) for i in range(len(x))] for x in lineages])
+    paths = lineage_paths(prices.configs)
     pooled, layer, handicaps = list(first), first, np.zeros(len(paths))
     for _ in range(layers - 1):
         budget.check()

@@ -132,6 +132,6 @@ def _promise(losses: covering.Times) -> list[float]:
 
 
 def _probe_sizes(span: Span) -> list[int]:
-    samples = [getattr(problem, span.axis) for problem in span.samples()]
+    samples = span.sample_sizes()
     between = (round(math.sqrt(a * b)) for a, b in itertools.pairwise(samples) if b > _FINE_FROM and b > 1.4 * a)
     return sorted({*samples, *between})

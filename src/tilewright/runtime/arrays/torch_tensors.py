@@ -1,4 +1,4 @@
-"""torch tensors. A call that would lose a gradient, a cast or a trace is sent through torch's dispatcher instead."""
+"""torch tensors. A call that would lose a gradient, a cast or a trace raises Indirect, for the caller to reroute."""
 
 from typing import Any
 
