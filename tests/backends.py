@@ -111,7 +111,8 @@ class Torch:
         dtype = dtypes.to_numpy(dtypes.canonical(array.dtype, dtypes.ARRAY_TYPES))
         if dtype.itemsize == 1:  # bit for bit, and torch cannot convert them all
             return array.view(self.torch.uint8).cpu().numpy().view(dtype)
-        return array.cpu().double().numpy().astype(dtype)
+        array = array.cpu()
+        return (array.resolve_conj() if array.is_complex() else array.double()).numpy().astype(dtype)
 
     def fetch_surroundings(self, view, array):
         memory = self.torch.empty(0, dtype=self.torch.uint8, device="cuda").set_(array.untyped_storage())

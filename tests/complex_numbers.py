@@ -22,8 +22,6 @@ def put(backend, values, dtype, **placing):
 def get(backend, array):
     if isinstance(array, tw.Planar):
         return get(backend, array.real) + 1j * get(backend, array.imag)
-    if hasattr(array, "is_complex") and array.is_complex():
-        return array.cpu().resolve_conj().numpy().astype(complex)
     values = backend.get(array)
     return values.astype(complex if values.dtype.kind == "c" else float)
 

@@ -51,10 +51,6 @@ def operands(rng, dtype, m, n, k, transa="N", transb="N", whole=True, batch=()):
     return [draw(rng, (*batch, *shape), dtype, whole) for shape in shapes]
 
 
-def fetched(backend, array):
-    return array.cpu().numpy() if hasattr(array, "cpu") else backend.get(array)
-
-
 def run_grid(backend, letter, shapes, every=1):
     rng, dtype = np.random.default_rng(0), np.dtype(TYPES[letter])
     scalars = itertools.cycle(itertools.product(ALPHAS[dtype.kind], BETAS[dtype.kind]))
@@ -68,7 +64,7 @@ def run_grid(backend, letter, shapes, every=1):
         for alpha, beta in itertools.islice(scalars, 0, 9 + (every > 1), every):
             z = backend.put(before[2].copy())
             assert tw.blas.gemm(transa, transb, m, n, k, alpha, x, lda, y, ldb, beta, z, ldc) is z
-            result = fetched(backend, z)
+            result = backend.get(z)
             if m and n and k:  # SciPy's wrappers refuse some empty arrays
                 expected = theirs(alpha, a, b, beta, c, FLAGS.index(transa), FLAGS.index(transb))
             else:
@@ -77,7 +73,7 @@ def run_grid(backend, letter, shapes, every=1):
             assert (abs(got - expected) <= THRESHOLD * eps * (abs(alpha) * magnitude + abs(beta * c))).all(), case
             got[...] = c
             assert (result == before[2]).all(), case
-        assert (fetched(backend, x) == before[0]).all() and (fetched(backend, y) == before[1]).all()
+        assert (backend.get(x) == before[0]).all() and (backend.get(y) == before[1]).all()
 
 
 @pytest.mark.parametrize("share", [0, *(pytest.param(share, marks=pytest.mark.sweep) for share in range(1, 4))])
@@ -94,16 +90,17 @@ def test_part_of_the_reference_grid_on_the_emulator(letter):
 
 
 @pytest.mark.gpu
+@pytest.mark.parametrize("share", range(4))
 @pytest.mark.parametrize("letter", TYPES)
-def test_the_reference_grid_on_a_gpu(letter):
-    run_grid(backends.Torch(), letter, SHAPES)
+def test_the_reference_grid_on_a_gpu(letter, share):
+    run_grid(backends.Torch(), letter, SHAPES[share::4])
 
 
 def gemm(backend, alpha, a, b, beta, c, **options):
     """With no gaps between the columns."""
     (m, k), n = a.shape, b.shape[1]
     x, y, z = (backend.put(np.array(each, order="F")) for each in (a, b, c))
-    return fetched(backend, tw.blas.gemm("n", "n", m, n, k, alpha, x, m, y, max(k, 1), beta, z, m, **options))
+    return backend.get(tw.blas.gemm("n", "n", m, n, k, alpha, x, m, y, max(k, 1), beta, z, m, **options))
 
 
 @pytest.mark.parametrize("on_device", [False, True])
@@ -171,7 +168,7 @@ def test_strided_batches(backend, letter, stride_a, stride_b, ldc, stride_c):
     a, b = a if stride_a else a[:1], b if stride_b else b[:1]
     x, y, z = (backend.put(batched(*each)) for each in ((a, 8, stride_a), (b, 9, stride_b), (c, ldc, stride_c)))
     tw.blas.gemm_strided_batched("C", "N", 5, 3, 7, 2, x, 8, stride_a, y, 9, stride_b, 3, z, ldc, stride_c, 4)
-    assert (fetched(backend, z) == batched(2 * op(a, "C") @ b + 3 * c, ldc, stride_c)).all()
+    assert (backend.get(z) == batched(2 * op(a, "C") @ b + 3 * c, ldc, stride_c)).all()
 
 
 def test_lists_whose_entries_differ(backend):
@@ -181,7 +178,7 @@ def test_lists_whose_entries_differ(backend):
     alphas = [2, 1, backend.put(np.zeros(1, np.float32)), 1]
     assert tw.blas.gemm_batched(flags, "N", m, np.array(n), k, alphas, a, 10, b, [10] * 4, 3, c, 10, 4) is c
     for (x, y, z), flag, alpha, result in zip(entries, flags, (2, 1, 0, 1), c, strict=True):
-        assert (fetched(backend, result) == stored(alpha * op(x, flag) @ y + 3 * z, 10)).all()
+        assert (backend.get(result) == stored(alpha * op(x, flag) @ y + 3 * z, 10)).all()
 
 
 def test_blocks_of_one_array(backend):
@@ -193,7 +190,7 @@ def test_blocks_of_one_array(backend):
     top, bottom = whole[:3, :3], whole[3:6, :3]
     tw.blas.gemm_batched("N", "N", 3, 3, 3, 1, [top, top], 9, [bottom, bottom], 9, 1, [top, bottom], 9)
     values[:6, :3] += np.tile(values[:3, :3] @ values[3:6, :3], (2, 1))
-    assert (fetched(backend, whole) == values).all()
+    assert (backend.get(whole) == values).all()
 
 
 def planes(backend, values, dtype):
