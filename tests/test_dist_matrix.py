@@ -117,7 +117,7 @@ def test_a_redistribution_takes_two_shares_and_sends_only_what_must_move(device)
     peaks, sent = zip(*ranks(4).run(_peaks, device), strict=True)
     for patternless, *others in peaks:
         assert all(1 <= peak <= 2.05 for peak in others)  # the messages and the result, with a few indices
-        assert 1 <= patternless <= 2.25 * (242 / 240) ** 2  # and one band, of the 242 x 242 that blocks of 7 give
+        assert 1 <= patternless <= (2.05 + 1 / 8) * (242 / 240) ** 2  # and a band. Blocks of 7 give 242 x 242
     assert sent == (0, 1, 1, 0)
 
 

@@ -13,7 +13,7 @@ import torch
 from tilewright.dist.cyclic.indices import Comb, Integers, Picks
 from tilewright.problem.arithmetic import ceil_div
 
-_BANDS = 4  # of rows, where neither axis follows a stride
+_BANDS = 8  # of rows, where neither axis follows a stride. One at a time is copied twice
 
 
 def take(matrix: Any, rows: Picks, cols: Picks) -> Any:
