@@ -12,7 +12,7 @@ import tilewright as tw
 from tests.test_compile import TIGHTEST, complaints
 from tests.test_stand import array, stand_for
 from tilewright import hardware, model
-from tilewright.kernels import Config, kernels_for, kinds, lower, recipe, why_illegal
+from tilewright.kernels import Config, kernels_for, kinds, lower, recipe, support, why_illegal
 from tilewright.kernels.contraction.arrangement import CHOICES
 from tilewright.kernels.route import RoutedConfig
 from tilewright.library.active import Active
@@ -247,6 +247,13 @@ def test_the_model_prices_the_moves_beside_the_product():
     assert not best.calibrated and "moves" in best.explain()
     with pytest.raises(tw.UnsupportedError, match="only for native kernels"):
         tw.suggest(problem, gpu="h100-sxm", target="triton")
+
+
+@pytest.mark.parametrize(("run", "ranked"), [(24, False), (32, True), (72, True)])
+def test_a_scatter_in_short_pieces_that_end_inside_sectors_is_not_ranked(run, ranked):
+    """Unless B is permuted too, neighbouring rows of a tile lie far apart in D."""
+    routes = support.routes(sized(INTERLEAVED, (run, 20, 20, 24, 20, 20, 24)), H100)
+    assert "permuteABscatter" in routes and ("permuteAscatter" in routes) == ranked
 
 
 @pytest.mark.parametrize("name", ["t4", "a100-80gb", "rtx-5090"])

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from tilewright.kernels.arguments import BATCH_AXES, MAX_EXTENT, MAX_MODES, MAX_TILES
+from tilewright.kernels.shape import LINE, SECTOR
 from tilewright.problem import dtypes
 from tilewright.problem.arithmetic import ceil_div
 from tilewright.problem.contraction import ContractionProduct, roles
@@ -88,6 +89,14 @@ class Tensors:
         """Those of D."""
         d = self.strides["D"]
         return tuple((self.size(run), d[run[-1]]) for run in self.runs(letters, [d])) or ((1, 0),)
+
+    def splinters(self, found: Arrangement) -> bool:
+        """Whether a scattered tile would lie in short pieces that end inside sectors, at under half the speed."""
+        if not found.choice.scatters:
+            return False
+        (rows, step), (run, _) = self.modes(found.m)[-1], self.modes(found.n)[-1]
+        piece = run * (rows if step == run else 1) * self.views["D"].itemsize
+        return piece % SECTOR > 0 and piece < LINE
 
     def nearest(self, choice: Choice) -> Arrangement:
         """With as few further bytes permuted as it takes. Permuting all three always works."""

@@ -33,7 +33,8 @@ def _worth_ranking(problem: Problem) -> list[str]:
     product = Product.of(problem.with_work())
     assert isinstance(product, ContractionProduct)
     tensors = Tensors(product)
-    needs = {name: tensors.bytes(choice.permuted) for name, choice in CHOICES.items() if tensors.arranged(choice)}
+    able = [found for found in map(tensors.arranged, CHOICES.values()) if found and not tensors.splinters(found)]
+    needs = {str(found.choice): tensors.bytes(found.choice.permuted) for found in able}
     most = max(tensors.bytes("AB"), tensors.bytes("D"), min(needs.values()))
     return [name for name, need in needs.items() if need <= most]
 
