@@ -22,10 +22,12 @@ _ENOUGH_STAGES, _MOST_STAGES = 3, 5
 def space(
     method: str, interleaved: bool, streams: bool, gpu: Traits, core: bool = False
 ) -> tuple[PortableComplexConfig, ...]:
-    """With the launch's arguments at their defaults. The `core` set has each tile only at its greatest depth."""
+    """With the launch's arguments at their defaults. The `core` set has each tile at only one depth."""
     configs: list[PortableComplexConfig] = []
     for tile in _TILES:
         fitting = list(_at_each_depth(tile, method, interleaved, gpu))
+        if core and method == "fp64":  # sharing an SM is worth more there than depth
+            fitting = [config for config in fitting if config.blocks_per_sm(gpu) > 1] or fitting
         deep = [config for config in fitting if config.stages >= _ENOUGH_STAGES] or fitting
         configs += deep[-1:] if core else fitting
     streaming = [replace(config, stream=gpu.sms) for config in configs * streams]
