@@ -14,6 +14,7 @@ import statistics
 import tempfile
 from pathlib import Path
 
+import random_problems
 import suites
 
 import tilewright as tw
@@ -86,7 +87,8 @@ def main(folder: Path) -> None:
     parser.add_argument("--library", required=True, action="append")
     parser.add_argument("--seed", help="in place of the commit's hash")
     arguments, gpu = parser.parse_args(), device()
-    problems = {suite: suites.problems_of(suite, arguments.seed or suites.commit()) for suite in arguments.suites}
+    seed = arguments.seed or random_problems.fresh_seed()
+    problems = {suite: suites.problems_of(suite, seed) for suite in arguments.suites}
     del problems.get("random", [])[RANDOM_SHAPES:]
 
     scored = {(problem.n, problem.k) for listed in problems.values() for problem in listed}

@@ -1,9 +1,20 @@
 """Problems drawn with no regard to the suites."""
 
 import random
+import shutil
+import subprocess
+import time
+from pathlib import Path
 
 import tilewright as tw
 from tilewright.tuning.samples import size
+
+
+def fresh_seed() -> str:
+    """The commit's hash, which no change can have been fitted to. Without git, or outside a clone, the time."""
+    command, folder = ["git", "rev-parse", "HEAD"], Path(__file__).parent
+    found = shutil.which("git") and subprocess.run(command, cwd=folder, capture_output=True, text=True).stdout.strip()
+    return found or str(time.time_ns())
 
 
 def unseen(rng: random.Random) -> tw.Problem:

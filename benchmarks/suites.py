@@ -9,7 +9,6 @@ import argparse
 import json
 import random
 import statistics
-import subprocess
 import tempfile
 from dataclasses import replace
 from pathlib import Path
@@ -35,10 +34,6 @@ FOLDER = Path(__file__).with_name("suites")
 SUITES = ("dense", "ragged", "deepbench", "cliffs", "thin", "random", "invariant")
 RACES, ROUNDS, TURN_US = 3, 5, 1500
 RIVALS = {"dense": "heuristic_algorithms", "ragged": "heuristic_algorithms", "cliffs": "padding_by_hand"}
-
-
-def commit() -> str:
-    return subprocess.check_output(["git", "rev-parse", "HEAD"], cwd=FOLDER, text=True).strip()
 
 
 def problems_of(suite: str, seed: str) -> list[tw.Problem]:
@@ -110,7 +105,7 @@ def main(folder: Path) -> None:
     parser.add_argument("--library", default=folder / "tuned.twlib", help="keep the tuning here, and reuse it")
     parser.add_argument("--compile-only", action="store_true", help="fill the compile cache, with no GPU")
     arguments = parser.parse_args()
-    seed = arguments.seed or commit()
+    seed = arguments.seed or random_problems.fresh_seed()
     suites = {suite: problems_of(suite, seed) for suite in arguments.suites}
     if arguments.compile_only:
         compile_only([p for problems in suites.values() for p in problems], Site.find(None), DEFAULT_TOP)

@@ -9,14 +9,13 @@ no change can have been fitted to them. The range's choices are made under stric
 import math
 import pkgutil
 import random
-import shutil
 import statistics
-import subprocess
 import tempfile
 import time
 from pathlib import Path
 
 from output import parser_with_output, save
+from random_problems import fresh_seed
 
 import tilewright as tw
 from tilewright import model
@@ -73,14 +72,6 @@ def tuned(name: str, workload: tw.Workload, site: Site, path: Path) -> tuple[tw.
     return library, seconds
 
 
-def commit() -> str:
-    """Empty without git, or outside a clone."""
-    if not shutil.which("git"):
-        return ""
-    asked = subprocess.run(["git", "rev-parse", "HEAD"], cwd=Path(__file__).parent, capture_output=True, text=True)
-    return asked.stdout.strip()
-
-
 def main(folder: Path) -> None:
     parser = parser_with_output(__doc__)
     parser.add_argument("--tokens", default="1:8192")
@@ -88,7 +79,7 @@ def main(folder: Path) -> None:
     parser.add_argument("--seed", help="in place of the commit's hash")
     parser.add_argument("--folder", type=Path, default=folder, help="keep the libraries here, and reuse them")
     arguments = parser.parse_args()
-    seed, site = arguments.seed or commit() or str(time.time_ns()), Site.find(None)
+    seed, site = arguments.seed or fresh_seed(), Site.find(None)
     if site.opener is None:
         raise SystemExit("this needs a GPU and NVRTC")
     print(f"{site.gpu.name}, {site.driver}, {site.compiler.version}, seed {seed}")
