@@ -1,11 +1,8 @@
 """Checks and times the fused complex kernels beside the best route, and beside what the model predicts for each.
 
-It shows what the model only guesses: whether holding A pays, and what CUDA cores lose to their register banks.
-
 Usage: python benchmarks/planar.py [RESULTS.json] [--compile-only]
 """
 
-from dataclasses import replace
 from pathlib import Path
 
 from compiling import arguments_and_site, compile_configs
@@ -15,8 +12,7 @@ from scaled import Case, measure
 
 import tilewright as tw
 from tilewright.hardware import Gpu
-from tilewright.kernels import Config, judge_for, kernels_for, why_illegal
-from tilewright.kernels.planar.hopper.config import HopperPlanarConfig
+from tilewright.kernels import Config, judge_for, kernels_for
 from tilewright.kernels.route import RoutedConfig
 from tilewright.tuning.builder import Builder
 from tilewright.tuning.site import Site
@@ -28,16 +24,14 @@ TILES = 3
 
 
 def contestants(problem: tw.Problem, gpu: Gpu) -> dict[str, Config]:
-    """The best route, and the best config of each of the best few tiles, both holding A and not."""
+    """The best route, and the best config of each of the best few tiles."""
     ranked = [estimate.config for estimate in tw.suggest(problem, gpu, top=2000)]
     by_tile = {}
     for config in ranked:
         if not isinstance(config, RoutedConfig):
             by_tile.setdefault(config.tile, config)
     fused = list(by_tile.values())[:TILES]
-    others = [replace(config, held=not config.held) for config in fused if isinstance(config, HopperPlanarConfig)]
     route = next(config for config in ranked if isinstance(config, RoutedConfig))
-    fused += [config for config in others if not why_illegal(config, problem, gpu)]
     return {"route": route} | {f"fused {place}": config for place, config in enumerate(fused, 1)}
 
 

@@ -14,7 +14,7 @@ from tilewright.kernels.permute.method import METHODS, kernel
 REACHED = {
     "chain": ["hopperchain_.*streamed", "hopperchain_(?!.*streamed)", "portablechain"],
     "complex": [
-        *("hopper_planar_.*held", "hopper_planar_.*stream", "portable_complex_.*interleaved"),
+        *("hopper_planar_(?!.*stream)", "hopper_planar_.*stream", "portable_complex_.*interleaved"),
         *("portable_complex_(?!.*interleaved)", "complex_move", "complex_finish"),
     ],
     "contraction": ["hopper_.*scattered", "portable_.*scattered", *(kernel(each).name for each in METHODS)],

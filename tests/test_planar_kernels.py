@@ -25,7 +25,7 @@ from tilewright.problem.product import Product
 
 H100 = hardware.named("h100-sxm")
 CONJUGATES = ("", "a", "b", "ab")
-SMALL = "hopper-planar-64x32-wg1-stages5-held"
+SMALL = "hopper-planar-64x32-wg1-stages5"
 FP32 = "portable-complex-32x32x8-warps1x2-stages3-fma32"
 FP64 = "portable-complex-32x32x16-warps2x2-stages3-fp64"
 # A config for each family and each way of loading, with its operands' type.
@@ -63,9 +63,9 @@ def check(backend, config, dtype, m, n, k, layout="nt", conjugate="", batch=(), 
     ("config", "dtype", "layout", "out_dtype"),
     [
         ("hopper-planar-128x128-wg2-stages6-cluster2x1-late-prefetch3", "fp16", "nt", None),
-        ("hopper-planar-128x96-wg2-stages7-cluster1x2-held", "bf16", "tn", "fp32"),
+        ("hopper-planar-128x96-wg2-stages7-cluster1x2", "bf16", "tn", "fp32"),
         ("hopper-planar-64x48-wg2-stages5-pingpong-cluster2x2", "bf16", "tt", None),
-        ("hopper-planar-64x64-wg2-stages4-pingpong-direct-held-early", "fp16", "nn", None),
+        ("hopper-planar-64x64-wg2-stages4-pingpong-direct-early", "fp16", "nn", None),
         ("hopper-planar-128x80-wg2-stages5-stream5", "fp16", "nn", "bf16"),
     ],
 )
@@ -117,7 +117,7 @@ def test_both_operands_may_be_conjugated_in_a_batch(device, config, dtype):
     ("config", "dtype", "n"),
     [
         ("hopper-planar-128x144-wg2-stages6", "fp16", 184),  # its chunks have several fragments, and the last has one
-        ("hopper-planar-64x64-wg1-stages4-held", "fp16", 77),
+        ("hopper-planar-64x64-wg1-stages4", "fp16", 77),
         ("portable-complex-64x64x32-warps2x2-stages3", "fp16", 72),
         (f"{FP32}-interleaved", "complex64", 38),
         (f"{FP64}-interleaved", "complex128", 37),
@@ -279,7 +279,7 @@ def test_the_model_chooses_between_them_and_the_routes(monkeypatch):
         ("hopper-planar-64x32-wg1-stages3", {}, "needs 4"),
         ("hopper-planar-64x40-wg1-stages4-direct", {}, "multiple of 16"),
         ("hopper-planar-256x32-wg2-stages4", {}, "64 for each consumer"),
-        ("hopper-planar-128x160-wg2-stages4-held", {}, "the sums of 144"),
+        ("hopper-planar-128x160-wg2-stages4-stream8", {}, "the sums of 144"),
         ("hopper-planar-128x128-wg2-stages8", {}, "bytes of shared memory"),
         (FP32, {"dtype": "complex64", "planar": False}, "add interleaved"),
         (f"{FP32}-interleaved", {"dtype": "fp32"}, "drop interleaved"),
@@ -297,7 +297,7 @@ def test_an_illegal_config_is_refused_with_its_reason(config, options, message):
 @pytest.mark.parametrize(
     ("config", "options"),
     [
-        ("hopper-planar-128x144-wg2-stages6-cluster2x1-held", KINDS[0] | VARIANTS[1]),
+        ("hopper-planar-128x144-wg2-stages6-cluster2x1", KINDS[0] | VARIANTS[1]),
         ("portable-complex-64x64x16-warps2x4-stages5-fp64-interleaved", {"dtype": "complex128"}),
     ],
 )

@@ -5,12 +5,10 @@ from tilewright.problem import dtypes
 _NAMES = {"fp16": "f16", "bf16": "bf16", "e4m3": "e4m3", "e5m2": "e5m2", "int8": "s8", "fp32": "tf32"}
 
 
-def wgmma(
-    cols: int, x_dtype: str, y_dtype: str, x_k_major: bool, y_k_major: bool, held: bool = False, negated: bool = False
-) -> str:
-    """An X that is `held`, or that tensor cores cannot read as it is stored, comes from registers, in Y's type."""
+def wgmma(cols: int, x_dtype: str, y_dtype: str, x_k_major: bool, y_k_major: bool, negated: bool = False) -> str:
+    """An X that tensor cores cannot read as it is stored comes from registers, in Y's type."""
     count, halves, whole = cols // 2, y_dtype in ("fp16", "bf16"), y_dtype == "int8"
-    in_registers = held or (x_dtype != y_dtype if halves else not x_k_major)
+    in_registers = x_dtype != y_dtype if halves else not x_k_major
     types = ("s32" if whole else "f32", _NAMES[y_dtype if in_registers else x_dtype], _NAMES[y_dtype])
     x_inputs = [f'"r"(x[{i}])' for i in range(4)] if in_registers else ['"l"(x)']
     y = count + len(x_inputs)

@@ -13,7 +13,6 @@ from tilewright.model.terms import Times
 from tilewright.problem import Problem
 
 _HELD_STAGES = 2.5  # a K block's two, which are released a quarter of a block late
-_HOLDING_LOSS = 0.018  # of the tensor cores' time, as was measured for an fp32 X that passes through registers
 _FOR_EACH_PLANE = (
     *("staged_cycles", "box_cycles", "direct_cycles", "direct_unpaired_cycles", "bias_cycles", "addend_cycles"),
     *("handover_cycles_per_element", "repack_launch_us"),
@@ -47,10 +46,10 @@ def price(s: Shape, t: Table, gpu: Gpu, c: hopper.Constants, choose: bool) -> Ti
 
 
 def _mainloop(s: Shape, t: Table, w: Work, gpu: Gpu, c: hopper.Constants) -> hopper.Mainloop:
-    """A stage is written once. Each warpgroup reads its Y twice, and its X too unless that is held."""
-    lines = (3 - t["held"]) * t["tile_rows"] + (1 + t["tile_rows"] / 32) * t["tile_cols"]
+    """A stage is written once. Each warpgroup reads its X and its Y twice."""
+    lines = 3 * t["tile_rows"] + (1 + t["tile_rows"] / 32) * t["tile_cols"]
     cycles = lines * (LINE / c.shared_bytes_per_cycle)
-    return hopper.Mainloop({"shared memory for both products": cycles}, gaps=t["held"] * _HOLDING_LOSS)
+    return hopper.Mainloop({"shared memory for both products": cycles})
 
 
 PRICINGS = {HopperPlanarConfig: hopper.PRICING.borrowed(price=price)}

@@ -11,22 +11,19 @@ from tilewright.kernels.hopper.config import HopperConfig
 class HopperPlanarConfig(HopperConfig):
     """A stage holds one plane of each operand, so a K block takes two. `prefetch` counts stages too.
 
-    >>> str(HopperPlanarConfig(128, 128, consumers=2, stages=6, cluster_rows=2, held=True, overlap="late"))
-    'hopper-planar-128x128-wg2-stages6-cluster2x1-held-late'
+    >>> str(HopperPlanarConfig(128, 128, consumers=2, stages=6, cluster_rows=2, overlap="late"))
+    'hopper-planar-128x128-wg2-stages6-cluster2x1-late'
     """
 
     PATTERN = re.compile(
         r"hopper-planar-(?P<tile_rows>\d{1,4})x(?P<tile_cols>\d{1,4})-wg(?P<consumers>\d)-stages(?P<stages>\d{1,3})"
         r"(?P<pingpong>-pingpong)?(?:-cluster(?P<cluster_rows>\d\d?)x(?P<cluster_cols>\d\d?))?(?P<direct>-direct)?"
-        r"(?P<held>-held)?(?:-stream(?P<stream>\d{1,5}))?(?:-band(?P<band>\d{1,4}))?(?:-(?P<overlap>late|early))?"
+        r"(?:-stream(?P<stream>\d{1,5}))?(?:-band(?P<band>\d{1,4}))?(?:-(?P<overlap>late|early))?"
         r"(?:-prefetch(?P<prefetch>\d\d?))?"
     )
 
-    held: bool = False  # A passes through registers, so that shared memory is read once for both of its products
-
     def _kernel_words(self) -> dict[str, bool]:
-        words = {word.replace("hopper", "hopper-planar"): present for word, present in super()._kernel_words().items()}
-        return words | {"held": self.held}
+        return {word.replace("hopper", "hopper-planar"): present for word, present in super()._kernel_words().items()}
 
     @property
     def family(self) -> Hashable:
@@ -35,7 +32,7 @@ class HopperPlanarConfig(HopperConfig):
     @property
     def lineage(self) -> tuple[Hashable, ...]:
         _, *rest = super().lineage
-        return ("planar", self.held, self.stream > 0), *rest
+        return ("planar", self.stream > 0), *rest
 
     @property
     def accumulators(self) -> int:

@@ -30,12 +30,12 @@ def launch(config: HopperPlanarConfig, product: Product, scratch: int) -> tuple[
 @functools.lru_cache(maxsize=4096)
 def _kernel(real: Kernel, config: HopperPlanarConfig, dtype: str, layout: str, terms: planes.Terms) -> Kernel:
     majors = real_rules.k_major(config, layout)
-    wgmmas = (wgmma(config.tile_cols, dtype, dtype, *majors, config.held, negated) for negated in (False, True))
+    wgmmas = (wgmma(config.tile_cols, dtype, dtype, *majors, negated) for negated in (False, True))
     return derive(
         real,
         terms.named(real.name),
         "planar/hopper/gemm.cu",
-        {"HELD": config.held, "INTERLEAVED": False, **terms.constants},
+        {"INTERLEAVED": False, **terms.constants},
         planes.params(real, ("schedule", "prefetch_blocks", "next_starts_early")),
         {"wgmma.cuh": "\n".join(wgmmas)},
     )

@@ -35,7 +35,7 @@ def broken_rules(c: HopperPlanarConfig, gpu: Traits) -> Iterator[str]:
     if c.stages < MIN_STAGES:
         yield f"it has {c.stages} stages, but needs {MIN_STAGES} for the planes of two K blocks"
     yield from rules.broken_rules(c, gpu.shared_bytes)
-    if c.tile_cols > (most := MAX_COLS - 16 * (c.held or c.stream > 0) - 16 * (c.held and c.stream > 0)):
+    if c.tile_cols > (most := MAX_COLS - 16 * (c.stream > 0)):
         yield f"the tile has {c.tile_cols} columns, but a thread has registers for the sums of {most}"
     if c.cluster > gpu.sms:
         yield f"its cluster has {c.cluster} blocks, but the GPU has only {gpu.sms} SMs"

@@ -15,7 +15,6 @@ from tilewright.kernels.planar.hopper.rules import MAX_COLS, MIN_STAGES, broken_
 # Tile rows, consumers, and whether they play ping-pong.
 _TEAMS = ((64, 1, False), (128, 2, False), (64, 2, True))
 _CLUSTERS = ((1, 1), (2, 1), (1, 2), (2, 2))
-_NARROW = 96  # columns, under which shared memory cannot keep up with wgmmas that read both operands from it
 _CORE_WIDTHS = {64: (16, 32, 48, 64, 96, 128), 128: (32, 64, 96, 128, 144)}
 
 
@@ -32,19 +31,19 @@ def space(gpu: Gpu, streams: bool, core: bool = False) -> tuple[HopperPlanarConf
 
 
 def _shapes() -> Iterator[HopperPlanarConfig]:
-    for (rows, consumers, pingpong), cols, (down, across), held in itertools.product(
-        _TEAMS, range(16, MAX_COLS + 1, 16), _CLUSTERS, (False, True)
+    for (rows, consumers, pingpong), cols, (down, across) in itertools.product(
+        _TEAMS, range(16, MAX_COLS + 1, 16), _CLUSTERS
     ):
         if (cols < 64 and pingpong) or (cols < 32 and down * across > 1):
             continue
-        config = HopperPlanarConfig(rows, cols, consumers, MIN_STAGES, pingpong, down, across, held=held)
+        config = HopperPlanarConfig(rows, cols, consumers, MIN_STAGES, pingpong, down, across)
         yield config
         if down * across <= 2:
             yield replace(config, stream=1)
 
 
 def _is_core(c: HopperPlanarConfig) -> bool:
-    if c.tile_cols not in _CORE_WIDTHS[c.tile_rows] or c.held != (c.tile_cols < _NARROW):
+    if c.tile_cols not in _CORE_WIDTHS[c.tile_rows]:
         return False
     if c.stream:
         return c.cluster == 1 and c.tile_cols in (c.tile_rows // 2, c.tile_rows)
