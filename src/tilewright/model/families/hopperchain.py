@@ -13,6 +13,7 @@ from tilewright.kernels.table import Column, Table
 from tilewright.model.families.hopper import PRICING, Constants
 from tilewright.model.terms import Times, slowest
 
+_STREAMED_STEP_CYCLES = 340  # that a warpgroup loses to each stage of streamed weights, as timed on an H100
 _table = functools.lru_cache(maxsize=256)(Table)  # a query compiles its formula once for each
 
 
@@ -32,15 +33,13 @@ def price(s: Shape, t: Table, gpu: Gpu, c: Constants, choose: bool) -> Times:
     flops = 2 * 64 * width * (k_blocks * DEPTH + panels * t["panel"])
     tensor = flops * (cycle / (gpu.flops_per_sm_cycle(s.tflops) * c.tensor_efficiency))
     finishing = _finishing_cycles(s, t, c, panels) * cycle
-    alone = (
-        tensor + finishing * c.lone_epilogue + (1 + panels) * (c.tile_cycles * cycle)
-    )  # a warpgroup overlaps nothing
+    gaps = (1 + panels) * c.tile_cycles + streamed * (k_blocks + panels) * _STREAMED_STEP_CYCLES
+    alone = tensor + finishing * c.lone_epilogue + gaps * cycle  # a warpgroup overlaps nothing
 
     weight_lines = k_blocks * width + panels * (t["panel_bytes"] / LINE)
     a_lines = k_blocks * t["rows"] * (1 + s.a_straddles * c.straddle_requests)
     steps = rounds * (k_blocks + streamed * panels)
     waits = np.maximum(steps - t["stages"], 0) / np.maximum(t["stages"] - c.held_stages, 0.5)
-    written = s.output_bytes - np.minimum(s.output_bytes, gpu.l2_bytes) * c.deferred_writes
     dram_us_per_byte = (1 + (1 - busy) * c.idle_dram_loss) * (1e-3 / (gpu.dram_gbs * c.dram_efficiency))
     sm_limits = {
         "tensor cores": slabs * tensor * (1 + streamed * c.lockstep_loss + busy * c.throttling),
@@ -50,7 +49,7 @@ def price(s: Shape, t: Table, gpu: Gpu, c: Constants, choose: bool) -> Times:
         "latency": waits * (c.latency_cycles * cycle),
         "GPC's link": rounds * (a_lines + streamed * weight_lines) * (c.gpc_request_cycles * cycle),
     }
-    dram = (s.operand_bytes + written) * dram_us_per_byte
+    dram = (s.operand_bytes + s.output_bytes) * dram_us_per_byte
 
     serial = 0 if choose else 1 - t["dependent"]
     first_lines = t["rows"] + width * (streamed + (1 - streamed) * k_blocks)  # that the first wgmma waits for
