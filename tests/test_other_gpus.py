@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import tilewright as tw
-from tests import impostor, test_conversions, test_quantize
+from tests import impostor, test_conversions, test_quantize, test_quantize_binaries
 from tests.backends import Emulated
 from tests.emulator import EmulatedDevice
 from tests.kinds import SIMT_CONFIGS
@@ -259,7 +259,7 @@ def test_the_kernels_around_a_product_compile_cleanly(arch):
 def test_the_quantising_kernels_compile_cleanly(arch):
     """They are dealt among the targets."""
     variants = itertools.product(("fp16", "bf16", "fp32"), (False, True))
-    kernels = dict.fromkeys(kernel for variant in variants for kernel in test_quantize.kernels(*variant))
+    kernels = dict.fromkeys(kernel for variant in variants for kernel in test_quantize_binaries.kernels(*variant))
     assert unclean(list(kernels)[ARCHS.index(arch) :: len(ARCHS)], arch) == {}
 
 
