@@ -1,4 +1,4 @@
-"""The permuting kernel: it copies a tensor of any rank from any strides to any others."""
+"""The permuting kernels: they copy a tensor of any rank from any strides to any others."""
 
 from tilewright.kernels.permute.launch import permute, plan
 

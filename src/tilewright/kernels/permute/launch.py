@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from tilewright.kernels import arguments
-from tilewright.kernels.permute import tiles
+from tilewright.kernels.permute import realigning, tiles
 from tilewright.kernels.permute.method import MAX_OUTER, kernel
 from tilewright.kernels.permute.sides import Side, sides
-from tilewright.kernels.permute.transfer import Axis, Transfer, parts
+from tilewright.kernels.permute.transfer import Axis, Part, Transfer, parts
 from tilewright.problem.arithmetic import ceil_div
 from tilewright.problem.view import View
 from tilewright.runtime.kernel import Address, Launch
@@ -43,19 +43,24 @@ def permute(source: View, destination: View, dependent: bool) -> list[Launch]:
     """Copies each element, and touches nothing between them. The two must not overlap, nor the destination itself."""
     assert (source.shape, source.itemsize) == (destination.shape, destination.itemsize)
     launches = []
-    for transfer, start, end in parts(source, destination) if source.size else ():
-        tile, *both = plan(transfer)
-        for outer, from_start, from_end in _grids(_outer_axes(transfer, tile)):
-            read, written = (side.argument(transfer.method.piece_bytes) for side in both)
-            values = {
-                "source": {"data": Address(source.slot, start + from_start), **read},
-                "destination": {"data": Address(destination.slot, end + from_end), **written},
-                "outer_count": len(outer),
-                **{f"outer[{number}]": each.argument for number, each in enumerate(outer)},
-            }
-            blocks = math.prod(each.tiles for each in outer)
-            launches.append(Launch(kernel(transfer.method), blocks, values, dependent=dependent))
+    for part in parts(source, destination) if source.size else ():
+        realigned = realigning.launch(part, source, destination, dependent)
+        launches += [realigned] if realigned else _in_boxes(part, source, destination, dependent)
     return launches
+
+
+def _in_boxes(part: Part, source: View, destination: View, dependent: bool) -> Iterator[Launch]:
+    transfer, start, end = part
+    tile, *both = plan(transfer)
+    read, written = (side.argument(transfer.method.piece_bytes) for side in both)
+    for outer, from_start, from_end in _grids(_outer_axes(transfer, tile)):
+        values = {
+            "source": {"data": Address(source.slot, start + from_start), **read},
+            "destination": {"data": Address(destination.slot, end + from_end), **written},
+            "outer_count": len(outer),
+            **{f"outer[{number}]": each.argument for number, each in enumerate(outer)},
+        }
+        yield Launch(kernel(transfer.method), math.prod(each.tiles for each in outer), values, dependent=dependent)
 
 
 @functools.lru_cache(maxsize=1024)

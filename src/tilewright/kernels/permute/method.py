@@ -14,7 +14,7 @@ MAX_ROWS = 8
 _MAX_LEVELS = 11  # a side has at most 4096 items, and so 12 axes
 
 
-def _array(name: str, element: Any, count: int) -> dict[str, Any]:
+def array_fields(name: str, element: Any, count: int) -> dict[str, Any]:
     return {f"{name}[{index}]": element for index in range(count)}
 
 
@@ -26,15 +26,15 @@ _Side = struct(
     items=c_uint32,
     level_count=c_uint32,
     step=_Offsets,
-    **_array("levels", struct("Level", reciprocal=c_uint32, step=_Offsets), _MAX_LEVELS),
-    **_array("rows", struct("Row", **{"global": c_int64, "shared": c_uint32}), MAX_ROWS),
+    **array_fields("levels", struct("Level", reciprocal=c_uint32, step=_Offsets), _MAX_LEVELS),
+    **array_fields("rows", struct("Row", **{"global": c_int64, "shared": c_uint32}), MAX_ROWS),
 )
 Params = struct(
     "Params",
     source=_Side,
     destination=_Side,
     outer_count=c_uint32,
-    **_array("outer", struct("Outer", tiles=arguments.Divisor, source=_Stride, destination=_Stride), MAX_OUTER),
+    **array_fields("outer", struct("Outer", tiles=arguments.Divisor, source=_Stride, destination=_Stride), MAX_OUTER),
 )
 
 

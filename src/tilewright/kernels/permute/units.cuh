@@ -1,0 +1,59 @@
+// What the kernels for rows that start anywhere share. They move the aligned units that cover each row.
+#pragma once
+#include "constants.cuh"
+#include "realign.cuh"
+
+constexpr int BYTES = sizeof(Element), WIDTH = 16 / BYTES;
+
+// Strides are in bytes.
+struct Axis {
+  Divisor extent;
+  i64 source, destination;
+};
+
+struct Arrays {
+  const char *source, *end;  // the first element, and the byte after the highest
+  char* destination;
+  u32 axis_count;
+  Axis axes[MAX_OUTER];  // those that the kernel does not walk itself, from the innermost
+};
+
+struct Place {
+  const char* from;
+  char* to;
+};
+
+TW_DEVICE Place locate(const Arrays& p, u32 rest) {
+  Place place = {p.source, p.destination};
+#pragma unroll 1
+  for (u32 number = 0; number < p.axis_count; ++number) {
+    const Axis& axis = p.axes[number];
+    u32 index = rest;
+    rest = axis.extent.divide(index);
+    place.from += index * axis.source, place.to += index * axis.destination;
+  }
+  return place;
+}
+
+TW_DEVICE int misalignment(const char* address, u32 alignment = 16) { return (u32)(u64)address % alignment; }
+
+// Zeros if it is not wanted. Nothing from `end` on is read.
+TW_DEVICE Unit load_unit(bool wanted, const char* aligned, const char* end) {
+  Unit unit = {};
+  if (wanted && aligned + 16 <= end) unit = ptx::load_global(ptx::settled((const Unit*)aligned));
+  else if (wanted)
+#pragma unroll 1
+    for (int i = end - aligned; i--;) unit = realigned({0, 0, 0, (u32)ptx::load_global(aligned + i) << 24}, unit, 15);
+  return unit;
+}
+
+// Only the elements from `first` to before `last`, either of which may lie outside the unit.
+TW_DEVICE void store_unit(char* aligned, const Unit& unit, int first, int last) {
+  const bool whole = first <= 0 && last >= WIDTH;
+  Element* const to = ptx::settled((Element*)aligned);
+  ptx::store_global_if(whole, (Unit*)to, unit);
+  if (whole || last <= 0) return;
+#pragma unroll
+  for (int i = 0; i < WIDTH; ++i)
+    if (first <= i && i < last) ptx::store_global(to + i, (Element)(unit.at[i * BYTES / 4] >> i * BYTES % 4 * 8));
+}

@@ -1,0 +1,99 @@
+"""The permuting kernels for rows that start anywhere, bit for bit, with the bytes around the destination's elements."""
+
+import random
+import re
+
+import pytest
+
+from tests.test_permute import check, laid, pair, with_stride
+from tilewright.kernels.permute import permute, realigning
+from tilewright.kernels.permute.realigning import ELEMENTS, shift_kernel, skew_kernel
+from tilewright.problem.view import Slot
+from tilewright.runtime.nvrtc import Nvrtc
+
+
+@pytest.fixture
+def however_small(monkeypatch):
+    for name, least in (("_LEAST_BYTES", 0), ("_LEAST_ROW_BYTES", 0), ("_LEAST_FILL", dict.fromkeys((1, 2, 4, 8), 0))):
+        monkeypatch.setattr(realigning, name, least)
+
+
+def kernels(launches):
+    return [launch.kernel for launch in launches]
+
+
+@pytest.mark.parametrize("size", ELEMENTS)
+@pytest.mark.parametrize("shape", [(131, 2, 515), (515, 2, 131), (129, 1, 255)], ids=str)
+def test_transposes_of_several_tiles(device, however_small, size, shape):
+    assert kernels(check(device, *pair(size, shape, (2, 1, 0)))) == [skew_kernel(size)]
+
+
+@pytest.mark.parametrize("size", ELEMENTS)
+def test_rows_that_change_places(device, however_small, size):
+    assert kernels(check(device, *pair(size, (11, 13, 201), (1, 0, 2)))) == [shift_kernel(size)]
+
+
+def test_random_views(device, however_small):
+    draw, seen = random.Random(0), set()
+    for _ in range(120):
+        size, rank = draw.choice(list(ELEMENTS)), draw.randint(1, 4)
+        shape = draw.sample([draw.randint(1, most) for most in (150, 40, 4, 3)[:rank]], rank)
+        views = []
+        for slot, factors in ((Slot.A, (-1, 0)), (Slot.D, (-1,))):
+            order, gaps = draw.sample(range(rank), rank), [draw.choice((0, 0, 1, 2, 5)) for _ in shape]
+            view = laid(slot, size, shape, order, gaps, size * draw.randrange(32))
+            for axis in range(rank):
+                view = with_stride(view, axis, draw.choice(factors)) if draw.random() < 0.15 else view
+            views.append(view)
+        seen.update(kernels(check(device, *views)))
+    assert seen >= {kernel(size) for kernel in (shift_kernel, skew_kernel) for size in ELEMENTS}
+
+
+def test_other_gpus(other_gpu, however_small):
+    for order, kernel in (((2, 1, 0), skew_kernel), ((1, 0, 2), shift_kernel)):
+        assert kernels(check(other_gpu, *pair(2, (21, 3, 25), order))) == [kernel(2)]
+
+
+@pytest.mark.parametrize(
+    ("shape", "order", "name"),
+    [
+        ((3001, 3003), (1, 0), "skew"),
+        ((3002, 3006), (1, 0), "skew"),
+        ((3004, 3012), (1, 0), "skew"),
+        ((3008, 3016), (1, 0), "permute"),
+        ((500, 84, 84), (0, 2, 1), "permute"),
+        ((301, 303), (1, 0), "permute"),
+        ((3, 3000001), (1, 0), "permute"),
+        ((101, 103, 305), (1, 0, 2), "shift"),
+        ((1001, 1003, 5), (1, 0, 2), "permute"),
+    ],
+    ids=str,
+)
+def test_they_take_only_large_copies_with_long_rows_and_narrow_pieces(shape, order, name):
+    assert permute(*pair(2, shape, order), False)[0].kernel.name.startswith(f"tilewright_{name}_")
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("order", [(0, 2, 1), (1, 0, 2)], ids=str)
+def test_more_elements_than_32_bits_count(order):
+    import torch
+
+    from benchmarks.permute import bound
+
+    if torch.cuda.mem_get_info()[0] < 20 << 30:
+        pytest.skip("needs 20 GB")
+    source = torch.randint(-128, 127, (3, 37849, 37851), dtype=torch.int8, device="cuda").permute(order)
+    destination = torch.zeros(source.shape, dtype=torch.int8, device="cuda")
+    bound(source, destination)(source, destination)
+    assert torch.equal(source, destination)
+
+
+@pytest.mark.parametrize("kernel", [shift_kernel, skew_kernel])
+@pytest.mark.parametrize(
+    ("size", "arch"), [*((size, "sm_90a") for size in ELEMENTS), *((2, f"sm_{n}") for n in (75, 80, 120))]
+)
+def test_they_compile_without_spills(kernel, size, arch):
+    if reason := Nvrtc().why_unbuildable(arch):
+        pytest.skip(reason)
+    log = Nvrtc().build(kernel(size), arch).log
+    assert re.search(r"\b0 bytes stack frame, 0 bytes spill stores", log), log
