@@ -25,13 +25,21 @@ H100 = {
     "L2_CACHE_SIZE": 50 << 20,
 }
 
+_U32, _U64 = ctypes.POINTER(ctypes.c_uint32), ctypes.POINTER(ctypes.c_uint64)
+ENCODE_TILED = ctypes.CFUNCTYPE(
+    ctypes.c_int,
+    *(ctypes.c_void_p, ctypes.c_int, ctypes.c_uint32, ctypes.c_void_p, _U64, _U64, _U32, _U32),
+    *(ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_int),
+)
+
 
 class FakeDriver:
     """A context is 100 plus its GPU's index, and a function is the context in which it was loaded."""
 
     def __init__(self):
         self.attributes, self.launches, self.refusal, self._local = dict(H100), [], None, threading.local()
-        self.version = 13000
+        self.version, self.maps, self.map_refusal = 13000, [], None
+        self._functions = {b"cuTensorMapEncodeTiled": ENCODE_TILED(self._encode_tiled)}
 
     def __getattr__(self, name):
         return getattr(cu, name) if name.startswith(("CU", "cuuint")) else lambda *_: (OK, 1)
@@ -61,11 +69,15 @@ class FakeDriver:
     def cuModuleGetFunction(self, module, name):
         return OK, self.stack[-1]
 
-    def cuTensorMapEncodeTiled(self, dtype, rank, address, *_):
-        if self.stack[-1] is None:
-            return cu.CUresult.CUDA_ERROR_INVALID_CONTEXT, None
-        self.cuTensorMapReplaceAddress(encoded := cu.CUtensorMap(), address)
-        return OK, encoded
+    def cuGetProcAddress(self, name, version, flags):
+        return OK, ctypes.cast(self._functions[name], ctypes.c_void_p).value, 0
+
+    def _encode_tiled(self, tensor_map, dtype, rank, address, extents, strides, box, steps, *enums):
+        if self.map_refusal or self.stack[-1] is None:
+            return self.map_refusal or cu.CUresult.CUDA_ERROR_INVALID_CONTEXT
+        self.maps.append((tensor_map % 64, dtype, extents[:rank], strides[: rank - 1], box[:rank], steps[:rank], enums))
+        ctypes.c_uint64.from_address(tensor_map).value = address
+        return OK
 
     def cuTensorMapReplaceAddress(self, tensor_map, address):
         ctypes.c_uint64.from_address(tensor_map.getPtr()).value = address
@@ -106,6 +118,26 @@ def test_each_launch_gets_its_own_address_and_stream(fake):
     for address, stream in [(0x1000, 0), (0x5000, 7), (0x1000, 0)]:
         run(values(address), stream)
     assert fake.launches == [(100, 0, 132, 0x1000), (100, 7, 132, 0x5000), (100, 0, 132, 0x1000)]
+
+
+def test_tensor_maps_are_encoded_on_64_bytes(fake):
+    bound(0)(values(0x7F00_0000_1000), 0)
+    enums = (
+        cu.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
+        cu.CUtensorMapSwizzle.CU_TENSOR_MAP_SWIZZLE_128B,
+        cu.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+        cu.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
+    )
+    words = cu.CUtensorMapDataType.CU_TENSOR_MAP_DATA_TYPE_UINT16
+    assert fake.maps[0] == (0, words, [64, 4096, 1, 1], [128, 16, 16], [64, 128, 1, 1], [1, 1, 1, 1], enums)
+    assert [each[0] for each in fake.maps] == [0, 0, 0] and fake.launches[0][-1] == 0x7F00_0000_1000
+
+
+def test_a_refused_tensor_map_is_an_error_and_launches_nothing(fake):
+    fake.map_refusal = cu.CUresult.CUDA_ERROR_INVALID_VALUE
+    with pytest.raises(tw.DeviceError, match="CUDA_ERROR_INVALID_VALUE on launching tilewright_hopper"):
+        bound(0)(values(0x1000), 0)
+    assert not fake.launches
 
 
 def test_a_launch_on_another_gpu_leaves_the_current_one_selected(fake):

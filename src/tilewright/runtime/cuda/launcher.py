@@ -1,15 +1,16 @@
 """The hot path of a launch. The kernel's argument is built once, and each call rewrites only what has changed."""
 
 import ctypes
+import functools
 import threading
 from collections.abc import Sequence
 from typing import Any
 
 from tilewright.runtime.argument import Argument
-from tilewright.runtime.cuda.driver import driver, inside
+from tilewright.runtime.cuda.driver import check, driver, inside
 from tilewright.runtime.cuda.failures import failure
 from tilewright.runtime.device import Launcher
-from tilewright.runtime.kernel import Image, Launch, TensorMap, TensorMapBytes
+from tilewright.runtime.kernel import Image, Launch, TensorMap
 
 
 def launch_config(image: Image, cluster: int, clusters: int, dependent: bool) -> Any:
@@ -78,20 +79,32 @@ class _MapInPlace:
         """Returns the driver's status."""
         cu, spec = driver(), self._spec
         element = "TFLOAT32" if spec.as_tf32 else f"UINT{8 * spec.itemsize}"
-        status, encoded = cu.cuTensorMapEncodeTiled(
+        status = _encoder(cu)(
+            self.map.getPtr(),
             getattr(cu.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{element}"),
             len(spec.extents),
             address,
-            [cu.cuuint64_t(extent) for extent in spec.extents],
-            [cu.cuuint64_t(stride) for stride in spec.strides],
-            [cu.cuuint32_t(extent) for extent in spec.box],
-            [cu.cuuint32_t(1) for _ in spec.box],
+            _array(ctypes.c_uint64, spec.extents),
+            _array(ctypes.c_uint64, spec.strides),
+            _array(ctypes.c_uint32, spec.box),
+            _array(ctypes.c_uint32, [1] * len(spec.box)),
             cu.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
             getattr(cu.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{spec.swizzle}B"),
             # Promotion to 256 bytes is slower where a pitch is not a multiple of 128, and no faster elsewhere.
             cu.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
             cu.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,  # which fills with zeros
         )
-        if not status:
-            ctypes.memmove(self.map.getPtr(), encoded.getPtr(), ctypes.sizeof(TensorMapBytes))
-        return status
+        return cu.CUresult(status)
+
+
+@functools.cache
+def _encoder(cu: Any) -> Any:
+    """The driver's own cuTensorMapEncodeTiled, which asks for a map on 64 bytes. The bindings' gives it one inside a
+    Python object, on 16."""
+    enum, pointer = ctypes.c_int, ctypes.c_void_p
+    signature = ctypes.CFUNCTYPE(enum, pointer, enum, ctypes.c_uint32, *[pointer] * 5, *[enum] * 4)
+    return signature(int(check(cu.cuGetProcAddress(b"cuTensorMapEncodeTiled", 12000, 0))))  # as of CUDA 12.0
+
+
+def _array(ctype: Any, values: Sequence[int]) -> Any:
+    return (ctype * len(values))(*values)
