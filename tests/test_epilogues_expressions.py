@@ -12,6 +12,7 @@ from tests.numerics import normal, place
 from tilewright.kernels.user_expression import user_expression
 from tilewright.problem import Epilogue
 from tilewright.problem.elementwise import FUNCTIONS
+from tilewright.problem.epilogue import FORMULAS, formula
 
 PYTHONS = vars(math) | {"sigmoid": lambda x: 1 / (1 + math.exp(-x))}
 
@@ -32,6 +33,16 @@ def test_an_expression_means_what_it_does_in_python(backend, text, dtype):
 
 def test_those_expressions_have_every_function():
     assert all(any(f"{name}(" in text for text in EXPRESSIONS) for name in FUNCTIONS)
+
+
+@pytest.mark.parametrize("name", FORMULAS)
+def test_a_name_agrees_with_its_formula_and_with_that_formulas_slope(name):
+    x, one, step = np.linspace(-6.05, 6.05, 40)[:, None], np.ones((1, 1)), 1e-6
+    at, below, above = (tw.matmul(x + shift, one, activation=formula(name)) for shift in (0, -step, step))
+    np.testing.assert_allclose(tw.matmul(x, one, activation=name), at, rtol=0, atol=1e-14)
+    for gradient in (f"d{name}", formula(f"d{name}")):
+        found = tw.matmul(np.full_like(x, 2), one, activation=gradient, aux=x)
+        np.testing.assert_allclose(found, (above - below) / step, rtol=0, atol=1e-8)
 
 
 def test_a_nan_is_not_hidden(backend):

@@ -1,5 +1,6 @@
 """Each addition that the architecture page describes works, with no edit but the one that it names."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -22,12 +23,16 @@ def edit(path, old, new):
     path.write_text(text.replace(old, new), "utf-8")
 
 
-def printed(package, code):
-    command = [sys.executable, "-c", f"import tilewright as tw\n{code}"]
-    env = os.environ | {"PYTHONPATH": str(package.parent)}
+def output(package, *arguments):
+    command = [sys.executable, *arguments]
+    env = os.environ | {"PYTHONPATH": os.pathsep.join([str(package.parent), str(ROOT)])}
     result = subprocess.run(command, cwd=package.parent, env=env, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
-    return result.stdout.splitlines()
+    return result.stdout
+
+
+def printed(package, code):
+    return output(package, "-c", f"import tilewright as tw\n{code}").splitlines()
 
 
 FAMILY = """
@@ -75,6 +80,115 @@ print(best.config, best.time_us, tw.estimate(problem, "toy-1x1x4", "t4").time_us
 print(*(kernel.name for kernel in kernels_for(problem, Config.parse(str(best.config)))))
 """
     assert printed(package, code) == ["toy-4x1x4 0.25 1.0", "tilewright_toy_4x1x4_fp16_fp16_scale"]
+
+
+MISH = "x * tanh(log1p(exp(min(x, 20))))"
+# z is exact, and it and aux go past where exp overflows in FP32. The slope is in closed form.
+ARRAYS = """
+import numpy as np
+from tests.numerics import place
+rng = np.random.default_rng(0)
+a, b = (place(rng.integers(-2, 3, shape).astype("float16") / 2) for shape in ((24, 16), (16, 8)))
+bias, aux = place(np.float32([-100, -3, -1, 0, 0.5, 1, 3, 100])), place(rng.normal(0, 2, (24, 8)).astype("float32"))
+aux[0] = bias
+z, u = a.astype(float) @ b.astype(float) + bias, aux.astype(float)
+w = np.exp(u)
+slope = w * (4 * (u + 1) + 4 * w**2 + w**3 + w * (4 * u + 6)) / (2 * w + w**2 + 2) ** 2
+mish, dmish = z * np.tanh(np.logaddexp(0, z)), z * slope
+
+def near(found, expected):
+    print(bool((abs(found - expected) <= 2.0**-20 * (1 + abs(z))).all()))
+"""
+
+
+@pytest.fixture
+def with_mish(package):
+    edit(package / "problem" / "epilogue.py", "FORMULAS = {\n", f'FORMULAS = {{\n    "mish": "{MISH}",\n')
+    return package
+
+
+def test_an_activation_and_its_gradient_join_by_one_line(with_mish):
+    code = """
+terms = {"bias": bias, "out_dtype": "fp32"}
+for name, more, expected in (("mish", terms, mish), ("dmish", terms | {"aux": aux}, dmish)):
+    near(tw.matmul(a, b, activation=name, **more), expected)
+    near(tw.plan(a, b, activation=name, **more)(a, b, bias=bias, aux=more.get("aux")), expected)
+    near(tw.grouped_matmul(a, b[None], np.int32([24]), activation=name, **more), expected)
+    near(tw.einsum("ik,kj->ij", a, b, activation=name, **more), expected)
+"""
+    assert printed(with_mish, ARRAYS + code) == ["True"] * 8
+
+
+@pytest.mark.emulated
+def test_kernels_have_an_added_activation(with_mish):
+    code = """
+from tests.emulator import EmulatedArray as On
+terms = {"bias": On(bias), "out_dtype": "fp32", "config": "hopper-64x64-wg1-stages4"}
+near(tw.matmul(On(a), On(b), activation="mish", **terms).numpy, mish)
+near(tw.matmul(On(a), On(b), activation="dmish", aux=On(aux), **terms).numpy, dmish)
+"""
+    assert printed(with_mish, ARRAYS + code) == ["True"] * 2
+
+
+def test_torch_differentiates_and_compiles_an_added_activation(with_mish):
+    pytest.importorskip("torch")
+    code = """
+import torch, torch.distributed
+from torch.nn.functional import mish
+torch.manual_seed(0)
+torch.distributed.init_process_group("gloo", store=torch.distributed.HashStore(), rank=0, world_size=1)
+leaves = x, w, aux = [torch.randn(4, 4, dtype=torch.float64, requires_grad=True) for _ in range(3)]
+
+def block(product):
+    return product(product(x, w, activation="mish"), w, activation="dmish", aux=aux)
+
+def with_gradients(d):
+    return d, *torch.autograd.grad(d.square().sum(), leaves)
+
+expected = with_gradients(mish(x @ w) @ w * torch.autograd.grad(mish(aux).sum(), aux, create_graph=True)[0])
+compiled = torch.compile(block, backend="aot_eager", fullgraph=True)
+for d in (block(tw.matmul), compiled(tw.matmul), block(tw.dist.matmul_all_reduce)):
+    print(all(torch.allclose(*pair, 1e-11, 1e-11) for pair in zip(with_gradients(d), expected)))
+"""
+    assert printed(with_mish, code) == ["True"] * 3
+
+
+def test_commands_workloads_and_libraries_know_an_added_activation(with_mish):
+    (with_mish.parent / "rows.csv").write_text("m,n,k,epilogue\n64,64,64,bias+mish\n")
+    suggest = ("-m", "tilewright", "suggest", "64", "64", "64", "--gpu", "t4", "--json", "--epilogue")
+    assert output(with_mish, *suggest, "bias+mish") == output(with_mish, *suggest, f"bias+{{{MISH}}}")
+    output(with_mish, "-m", "tilewright", "tune", "rows.csv", "-o", "rows.twlib", "--gpu", "t4", "--top", "1")
+    shown = output(with_mish, "-m", "tilewright", "library", "show", "rows.twlib", "--json")
+    assert [entry["epilogue"] for entry in json.loads(shown)["entries"]] == [f"bias+{{{MISH}}}"]
+
+
+def test_refusals_know_an_added_activation(with_mish):
+    code = """
+for call in (
+    lambda: tw.matmul(a, b, activation="mosh"),
+    lambda: tw.matmul(a, b, activation="dmish"),
+    lambda: tw.matmul(a, b, activation="mish", aux=aux),
+    lambda: tw.chain_matmul(a, b, b.T, activations=("mish", None)),
+    lambda: tw.Chain(8, 8, 8, 8, epilogue="mish"),
+    lambda: tw.Contraction("ik,kj->ij", dict.fromkeys("ijk", 8), epilogue="mish"),
+    lambda: tw.suggest(tw.Problem(8, 8, 8, epilogue="mish"), "mi300x"),
+):
+    try:
+        call()
+    except tw.TilewrightError as error:
+        print(error)
+"""
+    messages = [
+        "Did you mean 'mish'? Choose from: mish, relu,",
+        "activation is 'dmish', which reads aux",
+        "use one of dmish, drelu,",
+        "is 'mish', but a chain has only relu, gelu, gelu_tanh, silu: call tw.matmul twice",
+        "a chain's may have only a bias, and one of relu,",
+        "a contraction's has only c, bias, relu,",
+        "CUDA",
+    ]
+    for message, found in zip(messages, printed(with_mish, ARRAYS + code), strict=True):
+        assert message in found
 
 
 GPU = """

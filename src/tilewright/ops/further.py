@@ -5,7 +5,7 @@ from typing import Any
 from tilewright.errors import InvalidTypeError, InvalidValueError, unknown
 from tilewright.ops.operands import Factor
 from tilewright.problem import Epilogue, dtypes
-from tilewright.problem.epilogue import GRADIENTS
+from tilewright.problem.epilogue import NAMED_GRADIENTS, Activation
 from tilewright.problem.view import View
 
 
@@ -20,16 +20,19 @@ def result_shape(whole: tuple[int, ...], b: Factor, activation: Any) -> tuple[in
     return *whole[:-1], whole[-1] // 2
 
 
-def check_aux(activation: Any, aux: View | None) -> None:
-    if Epilogue(activation=activation).aux != (aux is not None):
+def checked_activation(activation: Any, aux: View | None) -> Activation | None:
+    """As a Product holds it."""
+    epilogue = Epilogue(activation=activation)
+    if epilogue.aux != (aux is not None):
         if aux is None:
             raise InvalidValueError(f"activation is {activation!r}, which reads aux, but there is none: pass aux=.")
         raise InvalidValueError(
             f"aux is given, but activation is {activation!r}, which does not read it. Leave it out, "
-            f"or use one of {', '.join(GRADIENTS)}, or a tw.Elementwise that mentions aux."
+            f"or use one of {', '.join(NAMED_GRADIENTS)}, or a tw.Elementwise that mentions aux."
         )
     if aux is not None:
         _check_float("aux", aux)
+    return epilogue.activation
 
 
 def aux_out(view: View, whole: tuple[int, ...]) -> View:

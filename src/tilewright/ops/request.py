@@ -95,7 +95,7 @@ def understand(specs: Mapping[str, Spec], options: Options, forms: Forms = PLAIN
     usual = formats.result_type(a.dtype, b.dtype, bool(a.scaling or b.scaling))
     d = as_matrices(output(views.get("out"), shape, usual, options.out_dtype))
     c, aux = (as_matrices(_addend(name, views[name], whole)) if name in views else None for name in ("c", "aux"))
-    further.check_aux(options.activation, aux)
+    activation = further.checked_activation(options.activation, aux)
     aux_out = as_matrices(further.aux_out(views["aux_out"], whole)) if "aux_out" in views else None
     ragged = options.ragged if offsets else None
     sums = further.bias_grad(views.get("bias_grad_out"), options.bias_grad_of, a, b, d, ragged)
@@ -103,7 +103,7 @@ def understand(specs: Mapping[str, Spec], options: Options, forms: Forms = PLAIN
     product = Product(
         *(a.view, b.view, d, c),
         bias=_bias(views["bias"], b.view.shape[-1], offsets) if "bias" in views else None,
-        activation=options.activation,
+        activation=activation,
         a_scaling=a.scaling,
         b_scaling=b.scaling,
         out_scale=Slot.OUT_SCALE if forms.out_scale else None,

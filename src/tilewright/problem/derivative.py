@@ -48,6 +48,17 @@ def derivative(tree: Tree, variable: str) -> Tree:
     return _plus(_times(by_u, du), _times(by_v, dv))
 
 
+def gradient(tree: Tree) -> Tree:
+    """x * f'(aux), from the tree of f(x)."""
+    return "*", "x", derivative(_at_aux(tree), "aux")
+
+
+def _at_aux(tree: Tree) -> Tree:
+    if isinstance(tree, tuple):
+        return tree[0], *map(_at_aux, tree[1:])
+    return "aux" if tree == "x" else tree
+
+
 def _plus(u: Tree, v: Tree) -> Tree:
     return v if u == 0 else u if v == 0 else ("+", u, v)
 

@@ -81,6 +81,10 @@ def evaluate(tree: Tree, operations: Mapping[str, Callable[..., Any]], variables
     return value(tree)
 
 
+def text_of(tree: Tree) -> str:
+    return ast.unparse(_syntax(tree))
+
+
 def _canonical(expression: Any) -> str:
     if not isinstance(expression, str):
         raise InvalidTypeError(f"the expression is {expression!r}, but must be text such as 'x * sigmoid(x)'.")
@@ -93,7 +97,7 @@ vars(_canonical)["_dynamo_marked_constant"] = True
 
 @functools.lru_cache(maxsize=256)
 def _rewritten(expression: str) -> str:
-    text = ast.unparse(_syntax(_parsed(expression)))
+    text = text_of(_parsed(expression))
     _parsed(text)  # since its spaces could take it past the limit
     return text
 

@@ -1,15 +1,27 @@
 """What follows the product in D = out_scale * activation(z), where z = alpha * A @ B + beta * C + bias."""
 
+import functools
 import re
 from dataclasses import dataclass
 
 from tilewright.errors import InvalidTypeError, InvalidValueError, unknown
-from tilewright.problem.elementwise import Elementwise
+from tilewright.problem.derivative import gradient
+from tilewright.problem.elementwise import Elementwise, text_of
 
+# Each activation by its name, in lower case, as an Elementwise of x alone. "d" before a name gives z * f'(aux).
+FORMULAS = {
+    "relu": "max(x, 0)",
+    "gelu": "x * (1 + erf(x * 0.7071067811865476)) / 2",
+    "gelu_tanh": "x * sigmoid(1.5957691216057308 * (x + 0.044715 * x ** 3))",
+    "silu": "x * sigmoid(x)",
+}
+# These are also written by hand, so that they share one binary. An Epilogue holds any other name as its formula.
 ACTIVATIONS = ("relu", "gelu", "gelu_tanh", "silu")
 GRADIENTS = {f"d{name}": name for name in ACTIVATIONS}  # each gives z * f'(aux), and this is its f
 GATES = ("swiglu", "swiglu_interleaved")  # silu(gate) * up, which are the halves of z, or its even and odd columns
-NAMED_ACTIVATIONS = (*ACTIVATIONS, *GRADIENTS, *GATES)
+BUILT_IN = (*ACTIVATIONS, *GRADIENTS, *GATES)
+NAMED_GRADIENTS = tuple(f"d{name}" for name in FORMULAS)
+NAMED_ACTIVATIONS = (*FORMULAS, *NAMED_GRADIENTS, *GATES)
 Activation = str | Elementwise
 _FLAGS = ("c", "bias", "aux_out", "out_scale", "amax")
 _BIAS_GRADS = {"d": "bias_grad", "a": "bias_grad_a", "b": "bias_grad_b"}
@@ -29,9 +41,11 @@ class Epilogue:
     bias_grad: str | None = None  # "d" sums D's columns before out_scale and rounding, and "a" or "b" that over k
 
     def __post_init__(self) -> None:
-        if not (self.activation in (None, *NAMED_ACTIVATIONS) or isinstance(self.activation, Elementwise)):
-            hint = " One of your own is a tw.Elementwise, such as tw.Elementwise('x * x')."
-            raise InvalidValueError(f"{unknown('activation', self.activation, NAMED_ACTIVATIONS)}{hint}")
+        if not (self.activation in (None, *BUILT_IN) or isinstance(self.activation, Elementwise)):
+            if self.activation not in NAMED_ACTIVATIONS:
+                hint = " One of your own is a tw.Elementwise, such as tw.Elementwise('x * x')."
+                raise InvalidValueError(f"{unknown('activation', self.activation, NAMED_ACTIVATIONS)}{hint}")
+            object.__setattr__(self, "activation", formula(self.activation))
         if self.bias_grad not in (None, *_BIAS_GRADS):
             raise unknown("bias_grad_of", self.bias_grad, _BIAS_GRADS)
 
@@ -77,6 +91,18 @@ class Epilogue:
         before = ("c" * self.c, "bias" * self.bias, "aux_out" * self.aux_out, str(self.activation or ""))
         after = (_BIAS_GRADS.get(self.bias_grad or ""), "out_scale" * self.out_scale, "amax" * self.amax)
         return "+".join(part for part in (*before, *after) if part) or "none"
+
+
+@functools.cache
+def formula(name: str) -> Elementwise:
+    """Of an activation in FORMULAS, or of its gradient.
+
+    >>> formula("dsilu")
+    Elementwise('x * (sigmoid(aux) + aux * (sigmoid(aux) * (1 - sigmoid(aux))))')
+    """
+    if name in FORMULAS:
+        return Elementwise(FORMULAS[name])
+    return Elementwise(text_of(gradient(formula(name.removeprefix("d")).tree)))
 
 
 def activation_from(text: str) -> Activation:

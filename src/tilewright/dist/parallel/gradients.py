@@ -21,7 +21,7 @@ from tilewright.ops.pytorch.gradients import fitted, wide_type
 from tilewright.ops.pytorch.operand_gradients import conjugate
 from tilewright.ops.quantizing.quantized import Quantized, Stored, wrap
 from tilewright.problem import Epilogue
-from tilewright.problem.epilogue import NAMED_ACTIVATIONS
+from tilewright.problem.epilogue import BUILT_IN
 from tilewright.runtime.arrays.torch_tensors import with_memory
 
 _SETTINGS = ("precision", "batch_invariant", "spare_sms")  # which the backward pass's products keep
@@ -32,7 +32,7 @@ class Differentiable(torch.autograd.Function):  # type: ignore[misc]
     def forward(ctx: Any, call: Call, x: Any, w: Any, c: Any, bias: Any, aux: Any) -> Any:
         """The tensors are `call.differentiable`."""
         k, (_, of_x, of_w, *_) = call.keywords, ctx.needs_input_grad
-        is_usual = k.activation in NAMED_ACTIVATIONS and k.out_scale is None
+        is_usual = k.activation in BUILT_IN and k.out_scale is None
         d, z, _ = run(call, k.activation and (call.dtype if is_usual else wide_type(call.dtype)))
         scalars = {name: each for name in SCALARS if isinstance(each := getattr(k, name), torch.Tensor)}
         x_arrays, x_form = _taken_apart(call.x if of_w else None)

@@ -9,7 +9,7 @@ from tilewright.errors import UnsupportedError
 from tilewright.ops.pytorch import pointwise
 from tilewright.ops.pytorch.operand_gradients import Run, conjugate, is_transposed, of_b_and_bias, of_operand
 from tilewright.ops.pytorch.schema import LATER_TENSORS, TENSORS, USUAL, Further, Inputs
-from tilewright.problem.epilogue import ACTIVATIONS, GRADIENTS, NAMED_ACTIVATIONS
+from tilewright.problem.epilogue import ACTIVATIONS, BUILT_IN, GRADIENTS
 
 RunFurther = Callable[[Inputs, Further], tuple[Any, ...]]
 
@@ -22,11 +22,11 @@ def needs_z(x: Inputs, of_aux: bool) -> bool:
 
 
 def z_dtype(x: Inputs) -> Any:
-    """The result's, as torch would keep, unless rounding could move z across a step in a user's expression."""
+    """The result's, as torch would keep, unless rounding could move z across a step in an expression."""
     dtype = x.result_dtype
     if dtype not in (torch.float16, torch.bfloat16, torch.float32, torch.float64):
         return None  # which is refused further on
-    return dtype if x.multiplier is None and x.activation in NAMED_ACTIVATIONS else wide_type(dtype)
+    return dtype if x.multiplier is None and x.activation in BUILT_IN else wide_type(dtype)
 
 
 def save(ctx: Any, x: Inputs, wanted: tuple[bool, ...], output: Any, z: Any = None, aux: Any = None) -> None:
@@ -107,7 +107,7 @@ def of_inputs(ctx: Any, grad: Any, run: Run, run_further: RunFurther | None, oth
         for_aux = pointwise.of_aux(x.activation, grad, z, aux) if any(of_aux) else None
         grad = pointwise.of_z(x.activation, grad, z, aux)
     grad = grad if z_grad is None else grad + z_grad
-    if in_a_group is not None and (of_aux or x.activation not in (None, *NAMED_ACTIVATIONS)):  # 0 * NaN is not 0
+    if in_a_group is not None and (of_aux or x.activation not in (None, *BUILT_IN)):  # 0 * NaN is not 0
         grad, for_aux = grad.where(in_a_group, 0), None if for_aux is None else for_aux.where(in_a_group, 0)
 
     for_b = for_bias = None

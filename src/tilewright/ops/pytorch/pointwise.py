@@ -8,7 +8,7 @@ import torch
 
 from tilewright.problem.derivative import derivative
 from tilewright.problem.elementwise import FUNCTIONS, Elementwise, Tree, evaluate
-from tilewright.problem.epilogue import GATES, GRADIENTS, activation_from
+from tilewright.problem.epilogue import GATES, GRADIENTS, activation_from, formula
 
 _aten = torch.ops.aten
 # From the result's gradient and the activation's input. For relu, its output serves as well.
@@ -17,13 +17,6 @@ SLOPES: dict[str, Callable[[Any, Any], Any]] = {
     "gelu": lambda grad, z: _aten.gelu_backward(grad, z),
     "gelu_tanh": lambda grad, z: _aten.gelu_backward(grad, z, approximate="tanh"),
     "silu": lambda grad, z: _silu_slope(grad, z) if torch.is_grad_enabled() else _aten.silu_backward(grad, z),
-}
-# The same functions, for their second derivatives.
-_OF_AUX = {
-    "relu": "max(aux, 0)",
-    "gelu": "aux * (1 + erf(aux * 0.7071067811865476)) / 2",
-    "gelu_tanh": "aux * sigmoid(1.5957691216057308 * (aux + 0.044715 * aux ** 3))",
-    "silu": "aux * sigmoid(aux)",
 }
 _BINARY = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv, "**": operator.pow}
 _BINARY |= {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
@@ -78,9 +71,8 @@ def value_of(tree: Tree, x: Any, aux: Any) -> Any:
 
 
 def _tree(activation: str) -> Tree:
-    if isinstance(own := activation_from(activation), Elementwise):
-        return own.tree
-    return "*", "x", derivative(Elementwise(_OF_AUX[GRADIENTS[activation]]).tree, "aux")
+    own = activation_from(activation)
+    return (own if isinstance(own, Elementwise) else formula(own)).tree
 
 
 def _chained(tree: Tree, variable: str, grad: Any, z: Any, aux: Any) -> Any:
