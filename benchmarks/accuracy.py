@@ -1,13 +1,26 @@
-"""Scores the model on the timings in data/, with no GPU. Each (n, k) is kept out of the fit that predicts it."""
+"""Scores the model on the timings in data/, with no GPU. Each (n, k) is kept out of the fit that predicts it.
 
+Usage: python -m benchmarks.accuracy [RESULTS.json]
+"""
+
+from collections.abc import Iterator
 from pathlib import Path
 
+from benchmarks.output import parser_with_output, save
 from tilewright import hardware
+from tilewright.kernels.table import Column
 from tilewright.model.calibration import constants_for
-from tilewright.model.fitting import Timings
+from tilewright.model.fitting import Score, Timings
 from tilewright.tuning import timings_file
 
 FOLDS = 4
+NAMES = (
+    "h100-sxm.triton.exhaustive",
+    "h100-sxm.native",
+    *(f"h100-sxm.native.{family}" for family in ("narrow", "wide", "portable", "grouped")),
+    "h200.native",
+    "h200.triton",
+)
 
 
 def stored(name: str) -> Timings:
@@ -16,14 +29,23 @@ def stored(name: str) -> Timings:
     return Timings(races, hardware.named(name.partition(".")[0]))
 
 
+def rows(name: str) -> Iterator[tuple[str, dict]]:
+    """Another GPU's timings are also scored with the constants that an uncalibrated one borrows."""
+
+    def row(predicted: Column) -> dict:
+        most = max(len(race.times) for race in timings.races)
+        return {"problems": len(timings.races), "most_configs": most, **timings.score(predicted)._asdict()}
+
+    timings, shipped = stored(name), constants_for(hardware.named(hardware.DEFAULT_GPU)).families
+    is_fitted = not name.endswith(".grouped")
+    yield name, row(timings.held_out(FOLDS) if is_fitted else timings.predict(shipped))
+    if timings.gpu.name != hardware.DEFAULT_GPU:
+        yield f"{name}, borrowed", row(timings.predict(shipped))
+
+
 if __name__ == "__main__":
-    print("h100-sxm.triton.exhaustive:", (table := stored("h100-sxm.triton.exhaustive")).score(table.held_out(FOLDS)))
-    grouped = stored("h100-sxm.native.grouped")  # no constant is fitted to these
-    print("h100-sxm.native.grouped:", grouped.score(grouped.predict(constants_for(grouped.gpu).families)))
-    families = (f"h100-sxm.native.{family}" for family in ("narrow", "wide", "portable"))
-    for name in ("h100-sxm.native", *families, "h200.native", "h200.triton"):
-        timings = stored(name)
-        print(f"{name}:", timings.score(timings.held_out(FOLDS)), flush=True)
-        if timings.gpu.name != hardware.DEFAULT_GPU:
-            borrowed = constants_for(hardware.named(hardware.DEFAULT_GPU)).families
-            print(f"{name}, with {hardware.DEFAULT_GPU}'s constants:", timings.score(timings.predict(borrowed)))
+    output, results = parser_with_output(__doc__).parse_args().output, {}
+    for label, found in (each for name in NAMES for each in rows(name)):
+        print(f"{label}:", Score(*(found[field] for field in Score._fields)), flush=True)
+        results[label] = found
+    save(output, results)

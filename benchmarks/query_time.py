@@ -1,9 +1,21 @@
-"""Times tw.suggest on shapes that it has not seen. Needs no GPU."""
+"""Times tw.suggest on shapes that it has not seen. Needs no GPU.
 
+Usage: python benchmarks/query_time.py [RESULTS.json]
+"""
+
+import contextlib
+import platform
 import random
+import re
+import statistics
 import time
+from pathlib import Path
+
+from output import parser_with_output, save
 
 import tilewright as tw
+from tilewright import hardware
+from tilewright.model import targets
 from tilewright.tuning import samples
 
 GPU, SHAPES = "h100-sxm", 1000
@@ -20,11 +32,27 @@ def microseconds(problem: tw.Problem, target: str) -> float:
     return 1e6 * (time.perf_counter() - start)
 
 
+def measure(problems: list[tw.Problem], target: str) -> dict:
+    times = sorted(microseconds(problem, target) for problem in problems)
+    tables = (targets.named(target).tables(problem, hardware.named(GPU)) for problem in problems)
+    configs = statistics.median_low(sum(len(table.configs) for table in each) for each in tables)
+    median, high = times[len(times) // 2], times[len(times) * 95 // 100]
+    return {"configs": configs, "median_us": median, "high_us": high, "most_us": times[-1]}
+
+
+def processor() -> str:
+    with contextlib.suppress(OSError):
+        if named := re.search(r"^model name\s*: (.+)", Path("/proc/cpuinfo").read_text(), re.M):
+            return named[1]
+    return platform.processor() or platform.machine()
+
+
 if __name__ == "__main__":
-    rng = random.Random(0)
-    print(f"first query: {microseconds(tw.Problem(64, 64, 64), 'native') / 1e3:.0f} ms")
+    output, rng = parser_with_output(__doc__).parse_args().output, random.Random(0)
+    results = {"processor": processor(), "first_us": microseconds(tw.Problem(64, 64, 64), "native"), "targets": {}}
+    print(f"{results['processor']}, first query: {results['first_us'] / 1e3:.0f} ms")
     for target in ("native", "triton", "cutlass"):
-        for step in (8, 1):
-            times = sorted(microseconds(problem, target) for problem in draw(rng, step))
-            median, high = times[SHAPES // 2], times[SHAPES * 95 // 100]
-            print(f"{target}, n and k in steps of {step}: median {median:.0f} us, 95th percentile {high:.0f} us")
+        for rows, step in (("aligned", 8), ("unaligned", 1)):
+            row = results["targets"].setdefault(target, {})[rows] = measure(draw(rng, step), target)
+            print(f"{target}, {rows} rows: median {row['median_us']:.0f} us, 95th percentile {row['high_us']:.0f} us")
+    save(output, results)

@@ -13,7 +13,7 @@ from benchmarks.running.table import BENCHMARKS
 from tests.conftest import ROOT
 
 STAMP = {"gpu": "h200", "product": "NVIDIA H200", "driver": "CUDA 13.1", "compiler": "NVRTC 13.2", "seed": "abc"}
-STAMP |= {"torch": "2.12.0+cu130", "transformers": "5.0"}
+STAMP |= {"torch": "2.12.0+cu130", "transformers": "5.0", "triton": "3.7.1"}
 AGAIN = "run python -m benchmarks --render-only"
 
 
@@ -28,6 +28,23 @@ def race(speed, rival="cuBLAS", target=1.5, **more):
     us = {"tuned": 10, "untuned": 20}
     row = {"case": "4096x4096x4096", "us": us, "rival": rival, "rival_us": 10 * speed, "failures": []}
     return row | {"goal": [rival, target]} | more
+
+
+def searched(best_us, first_us, best_of_8_us):
+    return {"case": "8x8x8", "best_us": best_us, "first_us": first_us, "best_of_8_us": best_of_8_us, "failures": []}
+
+
+def predictions():
+    score = {"first_choice": 0.9, "worst_first_choice": 0.5, "best_of_8": 0.99, "median_error": 0.05}
+    quick = {"configs": 3158, "median_us": 100.2, "high_us": 200, "most_us": 1000}
+    queries = {"aligned": quick, "unaligned": {"configs": 4112, "median_us": 300, "high_us": 400, "most_us": 2e5}}
+    ways = {"tilewright": {"seconds": 1, "us": 30}, "exhaustive": {"seconds": 2, "us": 40}}
+    return {
+        "efficiency": {"scores": {"dense": score}, "dense": [searched(10, 20, 10), searched(100, 800, 110)]},
+        "accuracy": {"h100-sxm.triton.exhaustive": score | {"problems": 7, "most_configs": 12}},
+        "query_time": {"processor": "Z80", "first_us": 5e5, "targets": {"native": queries, "triton": queries}},
+        "triton_autotune": {"configs": 6, "problems": {"8x16x32 bf16 nt": ways}},
+    }
 
 
 @pytest.fixture
@@ -63,6 +80,7 @@ def results():
         "summa": {"8 x 8 x 8": {"grid": [1, 1], "us": {"summa": 110, "alone": 100}}},
         "tensor_parallel": {"matmul_all_reduce 8x8x8": {"ranks": 2, "us": {"model's": 30, "tw.matmul alone": 20}}},
     }
+    data |= predictions()
     data["token_range"]["losses"] = {"a": {"range": 0.01, "model": 0}, "b": {"range": 0.03, "model": 0.1}}
     stamps = dict.fromkeys(data, STAMP) | {"predicting_time": {}}
     return {name: {"stamp": stamps[name], "data": each} for name, each in data.items()}
@@ -113,6 +131,10 @@ EXPECTED = {
     "permute": ("| int8 | 1 | 1,000 | 0.50x | 2.00x |", "| fp32 | 1 | wrong |"),
     "summa": ("| 1x1 | 110 | +10.0% |",),
     "tensor_parallel": ("| `matmul_all_reduce` | 8 x 8 x 8 | 2 | 30 | 20 | |",),
+    "efficiency": ("On an H200:", "| dense | 0.900 | 0.50 | 0.990 | 5.0% |", "25% of the first choice's loss, and 0%"),
+    "accuracy": ("| Triton on the H100, all of 12 configs | 7 | 0.900 | 0.50 | 0.990 | 5.0% |",),
+    "query_time": ("(Z80)", "4,100 configs | 300 | 400 |", "| `triton` | 100 | 200 |", "0.5 s, and", "after it 0.2 s"),
+    "triton_autotune": ("H200 with Triton 3.7:", "Timing all 6, s", "| 8 x 16 x 32 | 1.0 | 2.0 | 30.0 | 40.0 |"),
 }
 
 
@@ -141,9 +163,11 @@ def test_the_hardware_of_older_figures_stays_until_they_go(results):
 def test_a_region_that_would_mislead_is_left_and_named(results):
     results["ragged"]["stamp"] = STAMP | {"gpu": "h100-sxm"}
     results["scaled"]["data"]["fp8, per row"].append(race(1, us={}))
-    page = marked(headline="Old.\n", headline_types="Old.\n")
+    results["efficiency"]["data"]["dense"][0]["failures"] = ["wrong"]
+    page = marked(headline="Old.\n", headline_types="Old.\n", efficiency="Old.\n")
     text, refused = figures.rewritten(page, results)
     assert text == page and "h100-sxm and h200" in refused["headline"] and "not measured" in refused["headline_types"]
+    assert refused["efficiency"] == "a kernel was wrong on 8x8x8"
 
 
 @pytest.mark.parametrize("page", [marked(nonesuch=""), "<!-- figures: starts -->\n" + marked(summa="")])

@@ -7,6 +7,7 @@ import time
 import pytest
 
 from benchmarks.__main__ import main
+from benchmarks.figures import PAGES
 from benchmarks.running import printed, runner, stamp, store
 from benchmarks.running.table import BENCHMARKS, Benchmark
 from tests.conftest import ROOT
@@ -18,7 +19,7 @@ SAVE = "import json, os, sys\nopen('ran', 'a').write('x')\njson.dump({}, open(sy
 class Tree:
     def __init__(self, root):
         self.root, self.table, self.machine = root, [], dict(MACHINE)
-        for page in ("README.md", "docs/performance.md"):
+        for page in PAGES:
             self.write(page, "")
 
     def write(self, path, text):

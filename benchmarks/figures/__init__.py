@@ -13,7 +13,7 @@ from benchmarks.figures.regions import REGIONS
 from benchmarks.running import store
 from tilewright import files
 
-PAGES = ("README.md", "docs/performance.md")
+PAGES = ("README.md", "docs/performance.md", "docs/model.md", "docs/triton.md")
 MARKED = re.compile(r"^<!-- figures: (?P<name>\w+) -->\n(?P<text>(?:(?!<!-- figures:).)*?)^<!-- end -->$", re.M | re.S)
 HARDWARE = "hardware"  # the region that says where all the others were measured
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from benchmarks.figures import chart, costs, models, products, suites
+from benchmarks.figures import chart, costs, models, predictions, products, suites
 
 
 class Region(NamedTuple):
@@ -26,6 +26,10 @@ _OF_ONE = {
     "tensor_parallel": costs.tensor_parallel,
     "starts": costs.starts,
     "host_time": costs.host_time,
+    "efficiency": predictions.efficiency,
+    "accuracy": predictions.accuracy,
+    "query_time": predictions.query_time,
+    "triton_autotune": predictions.triton_autotune,
 }
 REGIONS = {name: Region(write, (name,)) for name, write in _OF_ONE.items()} | {
     "models": Region(models.steps, models.BENCHMARKS),

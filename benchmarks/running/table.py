@@ -70,4 +70,10 @@ BENCHMARKS = [
     Benchmark("permute", "-m benchmarks.permute {output}", 30),
     _on_each_gpu("summa", 20),
     _on_each_gpu("tensor_parallel", 25),
+    Benchmark("triton_autotune", "examples/triton_autotune.py", 60, ("gpu", "torch", "triton"), read=printed.tunings),
+    Benchmark(
+        "efficiency", "benchmarks/efficiency.py {output} dense ragged --library {library}", 280, ("gpu",), compiles=True
+    ),
+    Benchmark("query_time", "benchmarks/query_time.py {output}", 5, ()),
+    Benchmark("accuracy", "-m benchmarks.accuracy {output}", 200, ()),
 ]
