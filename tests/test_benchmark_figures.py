@@ -31,7 +31,8 @@ def race(speed, rival="cuBLAS", target=1.5, **more):
 
 
 def searched(best_us, first_us, best_of_8_us):
-    return {"case": "8x8x8", "best_us": best_us, "first_us": first_us, "best_of_8_us": best_of_8_us, "failures": []}
+    times = {"best_us": best_us, "first_us": first_us, "best_of_8_us": best_of_8_us}
+    return {"case": "8x8x8", "raced": 300, "failures": []} | times
 
 
 def predictions():
@@ -131,7 +132,11 @@ EXPECTED = {
     "permute": ("| int8 | 1 | 1,000 | 0.50x | 2.00x |", "| fp32 | 1 | wrong |"),
     "summa": ("| 1x1 | 110 | +10.0% |",),
     "tensor_parallel": ("| `matmul_all_reduce` | 8 x 8 x 8 | 2 | 30 | 20 | |",),
-    "efficiency": ("On an H200:", "| dense | 0.900 | 0.50 | 0.990 | 5.0% |", "25% of the first choice's loss, and 0%"),
+    "efficiency": (
+        "H200, with 300",
+        "| dense | 0.900 | 0.50 | 0.990 | 5.0% |",
+        "25% of the first choice's loss, and 0%",
+    ),
     "accuracy": ("| Triton on the H100, all of 12 configs | 7 | 0.900 | 0.50 | 0.990 | 5.0% |",),
     "query_time": ("(Z80)", "4,100 configs | 300 | 400 |", "| `triton` | 100 | 200 |", "0.5 s, and", "after it 0.2 s"),
     "triton_autotune": ("H200 with Triton 3.7:", "Timing all 6, s", "| 8 x 16 x 32 | 1.0 | 2.0 | 30.0 | 40.0 |"),

@@ -2,7 +2,7 @@
 
 import math
 
-from benchmarks.figures.markdown import blocks, gpu_name, paragraph, shape, table
+from benchmarks.figures.markdown import between, blocks, gpu_name, paragraph, shape, table
 
 SHORT_US = 15
 _SCORES = ["First choice", "Its worst", "Best of 8", "Median error"]
@@ -31,8 +31,9 @@ def efficiency(results: dict) -> str:
         losses = [(math.log(row[choice] / row["best_us"]), row["best_us"] < SHORT_US) for row in rows]
         return sum(loss for loss, is_short in losses if is_short) / (sum(loss for loss, _ in losses) or 1)
 
+    raced = between([row["raced"] for row in rows], "{}")
     return blocks(
-        f"On an {gpu_name(results['efficiency'])}:",
+        f"On an {gpu_name(results['efficiency'])}, with {raced} configs on each shape:",
         table(["Suite", *_SCORES], ([suite, *_scores(score)] for suite, score in data["scores"].items())),
         paragraph(
             f"Products of under {SHORT_US} µs carry {share('first_us'):.0%} of the first choice's loss,",
