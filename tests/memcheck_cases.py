@@ -14,6 +14,7 @@ from tests.test_contraction import HOPPER, faults, sized
 from tests.test_contraction import PORTABLE as PORTABLE_PRODUCT
 from tests.test_planar_kernels import FP32, FP64, SMALL
 from tilewright.kernels.permute.method import METHODS
+from tilewright.kernels.permute.realigning import ELEMENTS
 
 SIMT = "simt-4x1x4"
 
@@ -43,6 +44,11 @@ def scatter(config, run, backend):
 def permute(method, backend):
     size, width = method
     test_permute.check(backend, *test_permute.pair(size, (37 * width, 3, 41 * width), (2, 1, 0)))
+
+
+def realign(size, order, backend):
+    """Just large enough for the kernels that move whole units, of which the last ends past the array."""
+    test_permute.check(backend, *test_permute.pair(size, (5, 1601 // size | 1, 527), order))
 
 
 def unfused(activation, dtype, n, backend):
@@ -103,6 +109,7 @@ CHECKS = {
     ],
     "contraction": [
         *(partial(permute, method) for method in METHODS),
+        *(partial(realign, size, order) for size in ELEMENTS for order in ((0, 2, 1), (1, 0, 2))),
         *(partial(scatter, HOPPER, run) for run in (24, 10, 9)),
         partial(scatter, "hopper-64x40-wg1-stages4-swap", 24),
         partial(scatter, PORTABLE_PRODUCT, 20),

@@ -17,7 +17,10 @@ REACHED = {
         *("hopper_planar_(?!.*stream)", "hopper_planar_.*stream", "portable_complex_.*interleaved"),
         *("portable_complex_(?!.*interleaved)", "complex_move", "complex_finish"),
     ],
-    "contraction": ["hopper_.*scattered", "portable_.*scattered", *(kernel(each).name for each in METHODS)],
+    "contraction": [
+        *("hopper_.*scattered", "portable_.*scattered", *(kernel(each).name for each in METHODS)),
+        *(f"{name}_{size}" for name in ("shift", "skew") for size in (1, 2, 4)),
+    ],
     "unfused": ["finish_fp32$", "finish_fp32_own", "finish_fp64", "sum_bf16", "sum_.*nvfp4"],
     "blas": ["zero_alpha"],
     "judges": ["doubt", "complex_reference", "gather", "further"],

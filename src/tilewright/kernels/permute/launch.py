@@ -42,7 +42,7 @@ class _Outer(NamedTuple):
 def permute(source: View, destination: View, dependent: bool) -> list[Launch]:
     """Copies each element, and touches nothing between them. The two must not overlap, nor the destination itself."""
     assert (source.shape, source.itemsize) == (destination.shape, destination.itemsize)
-    launches = []
+    launches: list[Launch] = []
     for part in parts(source, destination) if source.size else ():
         realigned = realigning.launch(part, source, destination, dependent)
         launches += [realigned] if realigned else _in_boxes(part, source, destination, dependent)
