@@ -86,6 +86,6 @@ def test_a_real_alpha_keeps_an_infinity_in_its_own_part():
 
 @pytest.mark.parametrize("arch", ["sm_75", "sm_90a"])
 def test_no_move_spills(arch):
-    for types in (("bf16", "bf16", False), ("fp32", "fp16", True), ("fp64", "fp64", True)):
+    for types in (("bf16", "bf16", False), ("fp32", "fp32", False), ("fp32", "fp16", True), ("fp64", "fp64", True)):
         kernel = moves.kernel(*types)
         assert set(re.findall(r"(\d+) bytes spill", Nvrtc().build(kernel, arch).log)) == {"0"}, kernel.name

@@ -7,7 +7,7 @@
 #include "constants.cuh"
 #include "precise.cuh"
 
-enum Order : int { APART, REAL_FIRST, IMAG_FIRST };  // of parts that can be stored in one access
+enum Order : int { APART, REAL_FIRST, IMAG_FIRST };  // of parts that can move in one access
 
 struct Parts {
   MatrixParams real, imag;  // either may have no data
@@ -85,8 +85,15 @@ template <class T> TW_DEVICE Real as_real(T value) {
 // Values stay raw until all the loads are issued, or each would wait for the one before.
 template <class T> TW_DEVICE void load(const Walk& walk, const Parts& from, Complex (&values)[EACH]) {
   T real[EACH] = {}, imag[EACH] = {};
-  walk.for_each<T>(from.real, [&](int i, T* at) { real[i] = ptx::load_global(at); });
-  if (from.imag.data) walk.for_each<T>(from.imag, [&](int i, T* at) { imag[i] = ptx::load_global(at); });
+  if (from.order == REAL_FIRST) {
+    walk.for_each<T>(from.real, [&](int i, T* at) {
+      const auto pair = ptx::load_global((const Vector<T, 2>*)at);
+      real[i] = pair.at[0], imag[i] = pair.at[1];
+    });
+  } else {
+    walk.for_each<T>(from.real, [&](int i, T* at) { real[i] = ptx::load_global(at); });
+    if (from.imag.data) walk.for_each<T>(from.imag, [&](int i, T* at) { imag[i] = ptx::load_global(at); });
+  }
 #pragma unroll
   for (int i = 0; i < EACH; ++i) values[i] = {as_real(real[i]) * from.real_sign, as_real(imag[i]) * from.imag_sign};
 }

@@ -20,7 +20,6 @@ from tilewright.runtime.kernel import Kernel, Launch, struct
 
 _THREAD_BITS = 8
 _THREADS = 1 << _THREAD_BITS
-_TILE_BITS = {"fp32": 11, "fp64": 10}  # of a tile's count of elements, by the type in which they are held
 _Parts = struct(
     "Parts",
     **dict.fromkeys(("real", "imag"), arguments.MatrixParams),
@@ -89,7 +88,8 @@ def _launch(matrices: dict[str, Parts], values: dict[str, Any], dependent: bool)
     source, destination = matrices["source"].real, matrices["destination"].real
     outer, inner, rows, cols = source.shape
     reads, writes = _is_denser_downwards(source), _is_denser_downwards(destination)
-    bits = _TILE_BITS[sum_type(source.dtype, destination.dtype)]
+    kind = source.dtype, destination.dtype, "alpha" in values
+    bits = _tile_bits(*kind)
     along, lines = (rows, cols) if writes else (cols, rows)
     along_bits = _bits_along(along, lines, bits, turns=reads != writes)
     row_bits, col_bits = (along_bits, bits - along_bits) if writes else (bits - along_bits, along_bits)
@@ -98,8 +98,13 @@ def _launch(matrices: dict[str, Parts], values: dict[str, Any], dependent: bool)
     values |= {"rows": rows, "cols": cols, "row_bits": row_bits, "col_bits": col_bits}
     values |= {"reads_downwards": int(reads), "writes_downwards": int(writes), "inner_batch": arguments.divisor(inner)}
     values |= {"across": arguments.divisor(across), "down": arguments.divisor(down)}
-    chosen = kernel(source.dtype, destination.dtype, "alpha" in values)
-    return Launch(chosen, outer * inner * down * across, values, dependent=dependent)
+    return Launch(kernel(*kind), outer * inner * down * across, values, dependent=dependent)
+
+
+def _tile_bits(source: str, destination: str, finishes: bool) -> int:
+    """Of a tile's count of elements. FP64 has no registers for more. Copies of FP32 lose little by a small tile, and
+    those of small matrices then spread evenly over the SMs, even when they start beside the kernel before."""
+    return 10 if sum_type(source, destination) == "fp64" or (source == "fp32" and not finishes) else 11
 
 
 def _bits_along(along: int, lines: int, bits: int, turns: bool) -> int:
@@ -147,7 +152,7 @@ def _number(real: Scalar, imag: Scalar) -> dict[str, Any]:
 @functools.cache
 def kernel(source: str, destination: str, finishes: bool) -> Kernel:
     real = sum_type(source, destination)
-    count = 1 << _TILE_BITS[real]
+    count = 1 << _tile_bits(source, destination, finishes)
     constants: Constants = {"Input": source, "Output": destination, "Real": real, "EACH": count // _THREADS}
     name = f"tilewright_complex_{'finish' if finishes else 'move'}_{source}_{destination}"
     room = (count + count // 32) * 2 * dtypes.itemsize(real)
