@@ -165,6 +165,8 @@ def test_autograd_notices_that_aux_out_was_overwritten():
         (lambda t: {"activation": "gelu", "aux": t}, "does not read it"),
         (lambda t: {"activation": "dgelu", "aux": t.numpy()}, "aux is a numpy"),
         (lambda t: {"activation": "swish"}, "unknown activation"),
+        (lambda t: {"activation": "{x*22"}, "unknown activation"),
+        (lambda t: {"activation": "{x * x}"}, "unknown activation"),
     ],
 )
 def test_refusals_under_autograd(keywords, message):

@@ -144,7 +144,7 @@ class CpuCall:
     def _scalar(self, source: Scalar, values: _Values) -> Any:
         value = array_at(source, values).item() if isinstance(source, View) else values[int(source)]
         if isinstance(value, complex) and self._sum_type.kind != "c":
-            raise InvalidTypeError(f"a scalar is {value}, but a real product needs real ones.")
+            raise InvalidTypeError(f"alpha or beta is {value}, but a real product needs real ones.")
         return whole(value) if self._exact else value
 
 

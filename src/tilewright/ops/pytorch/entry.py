@@ -18,7 +18,7 @@ from tilewright.ops.pytorch.schema import USUAL, Further, Inputs
 from tilewright.ops.quantizing.quantized import Quantized
 from tilewright.ops.reading import FURTHER, Rare, data_of, host_number
 from tilewright.ops.request import Options
-from tilewright.problem import Elementwise, dtypes
+from tilewright.problem import Elementwise, Epilogue, dtypes
 from tilewright.problem.view import Slot, View
 from tilewright.runtime.arrays.torch_tensors import autocast_type, has_tangent, no_memory, outline
 
@@ -111,12 +111,11 @@ def matmul(arguments: Arguments, options: Options, rare: Rare | None, yields: bo
         a, b, c, aux = (x.clone() if x is not None and (x is out or x is aux_out) else x for x in (a, b, c, aux))
     if options.bias_grad_of != "d":
         check_bias_grad_of(options.bias_grad_of, sums_out is not None)
-    own = options.activation is not None and isinstance(options.activation, Elementwise)
     alpha_tensor, alpha = (alpha, 1) if isinstance(alpha, torch.Tensor) else (None, alpha)
     beta_tensor, beta = (beta, None) if isinstance(beta, torch.Tensor) else (None, beta)
     inputs = Inputs(
         *(data_of(a), data_of(b), c, bias, alpha_tensor, beta_tensor, alpha, beta),
-        "{" + options.activation.expression + "}" if own else as_text(options.activation, "activation"),
+        None if options.activation is None else _activation_text(options.activation),
         out_dtype if out is None else out.dtype,
         as_text(options.precision, "precision"),
         bool(options.batch_invariant),
@@ -257,6 +256,15 @@ def as_text(value: Any, name: str) -> str | None:
         return value
     hint = ": pass its .config" if hasattr(value, "config") else ""
     raise InvalidTypeError(f"{name} is a {type(value).__name__}, and not a name{hint}.")
+
+
+def _activation_text(activation: Any) -> str | None:
+    """The operator takes an expression in braces, which a caller's own text must not pass for."""
+    if isinstance(activation, Elementwise):
+        return "{" + activation.expression + "}"
+    if isinstance(activation, str) and activation.startswith("{"):
+        Epilogue(activation=activation)  # refuses it
+    return as_text(activation, "activation")
 
 
 def config_text(config: Any) -> str | None:
