@@ -3,8 +3,11 @@
 import random
 import re
 
+import numpy as np
 import pytest
 
+import tilewright as tw
+from tests.numerics import integers, place
 from tests.test_permute import check, laid, pair, with_stride
 from tilewright.kernels.permute import permute, realigning
 from tilewright.kernels.permute.realigning import ELEMENTS, shift_kernel, skew_kernel
@@ -71,6 +74,21 @@ def test_other_gpus(other_gpu, however_small):
 )
 def test_they_take_only_large_copies_with_long_rows_and_narrow_pieces(shape, order, name):
     assert permute(*pair(2, shape, order), False)[0].kernel.name.startswith(f"tilewright_{name}_")
+
+
+@pytest.mark.parametrize(
+    ("subscripts", "shapes", "name"),
+    [("ij,ji->", ((35, 37), (37, 35)), "skew"), ("ijk,jik->", ((5, 7, 37), (7, 5, 37)), "shift")],
+)
+def test_einsum_reaches_them_with_arrays_that_start_anywhere(
+    device, however_small, monkeypatch, subscripts, shapes, name
+):
+    made, launch = [], realigning.launch
+    monkeypatch.setattr(realigning, "launch", lambda *given: made.append(launch(*given)) or made[-1])
+    a, b = (integers(np.random.default_rng(0), shape, "fp32") for shape in shapes)
+    d = tw.einsum(subscripts, *(device.put(place(x, offset=1)) for x in (a, b)))
+    assert device.get(d) == np.einsum(subscripts, a, b)
+    assert any(each and each.kernel.name == f"tilewright_{name}_4" for each in made)
 
 
 @pytest.mark.gpu

@@ -37,7 +37,8 @@ TW_DEVICE Place locate(const Arrays& p, u32 rest) {
 
 TW_DEVICE int misalignment(const char* address, u32 alignment = 16) { return (u32)(u64)address % alignment; }
 
-// Zeros if it is not wanted. Nothing from `end` on is read.
+// Zeros if it is not wanted. Nothing from `end` on is read. An array's first unit may start before the array does, but
+// never before its allocation, which is aligned.
 TW_DEVICE Unit load_unit(bool wanted, const char* aligned, const char* end) {
   Unit unit = {};
   if (wanted && aligned + 16 <= end) unit = ptx::load_global(ptx::settled((const Unit*)aligned));
