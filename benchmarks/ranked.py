@@ -9,6 +9,10 @@ import time
 import torch
 import torch.distributed as engine
 
+# Before there is a group. This imports torch's compiler, which would keep that group's threads alive past its
+# destruction, and one that frees a tensor while Python exits aborts the process.
+import tilewright.dist  # noqa: F401
+
 ROUNDS, BURST_SECONDS = 15, 0.02
 
 

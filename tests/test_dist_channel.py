@@ -1,6 +1,8 @@
 """Messages, agreement and the loss of a rank."""
 
 import os
+import subprocess
+import sys
 import time
 
 import pytest
@@ -103,6 +105,26 @@ def test_groups_may_come_and_go():
     with Ranks(2, timeout=20) as pool:
         for told, message in pool.outcomes(_groups):
             assert told == [[b"0", b"1"]] * 4 and "destroyed" in message
+
+
+_EXITING = """
+import atexit, os, sys
+threads = lambda: len(os.listdir("/proc/self/task"))
+atexit.register(lambda: print(before, during, threads()))  # which runs last
+import torch.distributed as engine
+from tilewright.dist.channel import channel_of
+engine.init_process_group("gloo", init_method=sys.argv[1], rank=0, world_size=1)
+before, channel = threads(), channel_of(None)
+channel._gather(b"a", 1)
+during = threads()
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it counts threads in /proc")
+def test_our_gloo_threads_end_before_python_does(tmp_path):
+    command = [sys.executable, "-c", _EXITING, (tmp_path / "store").as_uri()]
+    before, during, after = map(int, subprocess.run(command, capture_output=True, check=True).stdout.split())
+    assert before == after < during
 
 
 def test_another_backend_is_refused_by_name():

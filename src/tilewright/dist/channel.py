@@ -34,7 +34,9 @@ class Channel:
         self.size: int = group.size()
         self.calls = 0  # that have got as far as their transfers
         self.decisions = Remembered[Any]()
-        self._group, self._host = weakref.ref(group), None
+        self._group, self._host = weakref.ref(group), list[Any]()  # which holds the Gloo group, once there is one
+        # Its threads must end before Python does. One that frees a tensor any later aborts the process.
+        weakref.finalize(self, self._host.clear)
         backends = dict(pair.split(":") for pair in engine.get_backend_config(group).split(","))
         self._has_nccl = backends.get("cuda", "gloo") != "gloo"
         self._timeout = _timeout_of(group, "cuda" if "cuda" in backends else "cpu")
@@ -125,13 +127,13 @@ class Channel:
         return [row.tobytes() for row in table.numpy()]
 
     def _hosts(self) -> Any:
-        if self._host is None:
+        if not self._host:
             # After a new init_process_group, names repeat, and torchrun's store still has the old addresses.
             group: Any = self._group()
             _joined[key := (group.group_name, *engine.get_process_group_ranks(group))] += 1
             store = engine.PrefixStore(f"tilewright/{_joined[key]}", group.get_group_store())
-            self._host = engine.ProcessGroupGloo(store, self.rank, self.size, self._timeout)
-        return self._host
+            self._host.append(engine.ProcessGroupGloo(store, self.rank, self.size, self._timeout))
+        return self._host[0]
 
 
 class Transfer:
