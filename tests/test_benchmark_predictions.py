@@ -109,6 +109,7 @@ def test_the_search_runs_real_kernels_and_names_a_wrong_one(script, tmp_path, mo
     assert store.faults(result())[0].startswith(f"{problem}: {first}: 128 of 128 elements were wrong")
 
 
+@pytest.mark.filterwarnings("ignore:no GPU was found")
 def test_the_triton_examples_lines_can_be_read(monkeypatch, tmp_path, capsys):
     torch, triton = pytest.importorskip("torch"), pytest.importorskip("triton")
     randn = torch.randn
