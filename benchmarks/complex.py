@@ -23,6 +23,7 @@ from tilewright.tuning.contest import Contest
 from tilewright.tuning.shelf import Shelf
 from tilewright.tuning.site import Site
 from tilewright.tuning.supervisor import Supervisor
+from tilewright.tuning.tuner import DEFAULT_TOP
 
 
 class Kind(NamedTuple):
@@ -70,7 +71,7 @@ def main(folder: Path) -> None:
     parser.add_argument("--kinds", nargs="+", choices=KINDS, default=list(KINDS))
     parser.add_argument("--sizes", nargs="+", type=int, default=[512, 1024, 2048, 4096])
     parser.add_argument("--layouts", nargs="+", default=["nn", "nt"])
-    parser.add_argument("--top", type=int, default=8, help="candidates for each problem")
+    parser.add_argument("--top", type=int, default=DEFAULT_TOP, help="candidates for each problem")
     arguments, site = arguments_and_site(parser)
     shapes = [(size, layout) for layout in arguments.layouts for size in arguments.sizes]
     problems = {
