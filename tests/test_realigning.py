@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import tilewright as tw
+from tests.backends import whole
 from tests.numerics import integers, place
 from tests.test_permute import check, laid, pair, with_stride
 from tilewright.kernels.permute import permute, realigning
@@ -19,6 +20,12 @@ from tilewright.runtime.nvrtc import Nvrtc
 def however_small(monkeypatch):
     for name, least in (("_LEAST_BYTES", 0), ("_LEAST_ROW_BYTES", 0), ("_LEAST_FILL", dict.fromkeys((1, 2, 4, 8), 0))):
         monkeypatch.setattr(realigning, name, least)
+
+
+def from_its_first_unit(view):
+    """The bytes that these kernels may read of a contiguous array. The emulator allows them while it holds this."""
+    memory, start = whole(view)
+    return memory[start - view.ctypes.data % 16 : start + view.nbytes]
 
 
 def kernels(launches):
@@ -85,8 +92,9 @@ def test_einsum_reaches_them_with_arrays_that_start_anywhere(
 ):
     made, launch = [], realigning.launch
     monkeypatch.setattr(realigning, "launch", lambda *given: made.append(launch(*given)) or made[-1])
-    a, b = (integers(np.random.default_rng(0), shape, "fp32") for shape in shapes)
-    d = tw.einsum(subscripts, *(device.put(place(x, offset=1)) for x in (a, b)))
+    a, b = (place(integers(np.random.default_rng(0), shape, "fp32"), offset=1) for shape in shapes)
+    _readable = [device.put(from_its_first_unit(x)) for x in (a, b)]
+    d = tw.einsum(subscripts, device.put(a), device.put(b))
     assert device.get(d) == np.einsum(subscripts, a, b)
     assert any(each and each.kernel.name == f"tilewright_{name}_4" for each in made)
 

@@ -100,11 +100,8 @@ inline void allow_next_kernel() {}
 
 // ---- Global and shared memory
 
-// As with cp.async, an array's first unit may start before the array does. So a whole unit is held by its last byte.
 template <class T> T load_global(const T* address) {
-  const bool is_unit = SAME<T, Vector<u32, 4>> && (u64)address % 16 == 0;
-  if (is_unit) emulator::check_global((char*)address + 15, 1, 1, emulator::READ);
-  else emulator::check_global(address, sizeof(T), alignof(T), emulator::READ);
+  emulator::check_global(address, sizeof(T), alignof(T), emulator::READ);
   return *address;
 }
 template <class T> void store_global(T* address, T value) {
