@@ -16,6 +16,7 @@ from tilewright.runtime.device import Timer
 from tilewright.runtime.kernel import Kernel
 from tilewright.tuning.race import race
 from tilewright.tuning.search import launches_in_a_turn
+from tilewright.tuning.shelf import kind_of
 from tilewright.tuning.stand import Stand
 
 TOP, RANDOM = 64, 200
@@ -53,7 +54,7 @@ def kernels(fields: Iterable[Field], gpu: Gpu) -> list[Kernel]:
     """In the order in which they are first needed. Lowering is slow, so a config is lowered once for each kind."""
     found, seen = [], set()
     for p, top, others in fields:
-        kind = p.dtype, p.b_dtype, p.out_dtype, p.layout, p.epilogue, p.alignments
+        kind = kind_of(p), p.alignments
         new = {key: config for config in (*others, *top) if (key := (kind, config.kernel_text)) not in seen}
         found += [*judge_for(p, gpu).kernels(p), *(kernel for c in new.values() for kernel in kernels_for(p, c))]
         seen |= new.keys()
