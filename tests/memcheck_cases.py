@@ -51,6 +51,10 @@ def realign(size, order, backend):
     test_permute.check(backend, *test_permute.pair(size, (5, 1601 // size | 1, 527), order))
 
 
+def joined(size, backend):
+    test_permute.check(backend, *test_permute.pair(size, (45, 47, 45 // size | 1, 51), (3, 2, 1, 0)))
+
+
 def unfused(activation, dtype, n, backend):
     rng, wide = np.random.default_rng(0), "fp64" if dtype == "fp64" else "fp32"
     a, b = integers(rng, (37, 16), dtype, 1), integers(rng, (16, n), dtype, 1)
@@ -110,6 +114,7 @@ CHECKS = {
     "contraction": [
         *(partial(permute, method) for method in METHODS),
         *(partial(realign, size, order) for size in ELEMENTS for order in ((0, 2, 1), (1, 0, 2))),
+        *(partial(joined, size) for size in ELEMENTS),
         *(partial(scatter, HOPPER, run) for run in (24, 10, 9)),
         partial(scatter, "hopper-64x40-wg1-stages4-swap", 24),
         partial(scatter, PORTABLE_PRODUCT, 20),

@@ -39,18 +39,42 @@ def test_transposes_of_several_tiles(device, however_small, size, shape):
 
 
 @pytest.mark.parametrize("size", ELEMENTS)
+@pytest.mark.parametrize(
+    ("shape", "order", "matrix"),
+    [
+        ((19, 13, 11, 23), (3, 2, 1, 0), (19 * 13, 11 * 23)),
+        ((3, 5, 15, 5, 7, 7), (5, 4, 3, 2, 1, 0), (3 * 5 * 15, 5 * 7 * 7)),
+        ((123, 3, 3, 75), (3, 2, 1, 0), (123, 3 * 75)),
+    ],
+    ids=str,
+)
+def test_short_axes_join(device, however_small, size, shape, order, matrix):
+    (launch,) = check(device, *pair(size, shape, order))
+    assert launch.kernel == skew_kernel(size) and (launch.arguments["cols"], launch.arguments["rows"]) == matrix
+
+
+@pytest.mark.parametrize(("source_gap", "destination_gap"), [(1, 0), (0, 1)])
+def test_axes_with_a_gap_between_them_do_not_join(device, however_small, source_gap, destination_gap):
+    shape = 19, 13, 11, 23
+    source = laid(Slot.A, 2, shape, (3, 2, 1, 0), (source_gap, 0, 0, 0))
+    (launch,) = check(device, source, laid(Slot.D, 2, shape, gaps=(0, 0, 0, destination_gap)))
+    assert (launch.arguments["cols"] == 19, launch.arguments["rows"] == 23) == (source_gap, destination_gap)
+
+
+@pytest.mark.parametrize("size", ELEMENTS)
 def test_rows_that_change_places(device, however_small, size):
     assert kernels(check(device, *pair(size, (11, 13, 201), (1, 0, 2)))) == [shift_kernel(size)]
 
 
 def test_random_views(device, however_small):
     draw, seen = random.Random(0), set()
-    for _ in range(120):
-        size, rank = draw.choice(list(ELEMENTS)), draw.randint(1, 4)
-        shape = draw.sample([draw.randint(1, most) for most in (150, 40, 4, 3)[:rank]], rank)
+    for _ in range(200):
+        size, rank = draw.choice(list(ELEMENTS)), draw.randint(1, 5)
+        longest = draw.choice([(150, 40, 4, 3, 2), (17, 13, 11, 7, 5)])
+        shape = draw.sample([draw.randint(1, most) for most in longest[:rank]], rank)
         views = []
         for slot, factors in ((Slot.A, (-1, 0)), (Slot.D, (-1,))):
-            order, gaps = draw.sample(range(rank), rank), [draw.choice((0, 0, 1, 2, 5)) for _ in shape]
+            order, gaps = draw.sample(range(rank), rank), [draw.choice((0, 0, 0, 0, 1, 2, 5)) for _ in shape]
             view = laid(slot, size, shape, order, gaps, size * draw.randrange(32))
             for axis in range(rank):
                 view = with_stride(view, axis, draw.choice(factors)) if draw.random() < 0.15 else view
@@ -72,6 +96,8 @@ def test_other_gpus(other_gpu, however_small):
         ((3004, 3012), (1, 0), "skew"),
         ((3008, 3016), (1, 0), "permute"),
         ((500, 84, 84), (0, 2, 1), "permute"),
+        ((45, 47, 49, 51), (3, 2, 1, 0), "skew"),
+        ((44, 44, 52, 52), (3, 2, 1, 0), "permute"),
         ((301, 303), (1, 0), "permute"),
         ((3, 3000001), (1, 0), "permute"),
         ((101, 103, 305), (1, 0, 2), "shift"),
@@ -79,7 +105,7 @@ def test_other_gpus(other_gpu, however_small):
     ],
     ids=str,
 )
-def test_they_take_only_large_copies_with_long_rows_and_narrow_pieces(shape, order, name):
+def test_they_take_only_large_copies_with_long_runs_and_narrow_pieces(shape, order, name):
     assert permute(*pair(2, shape, order), False)[0].kernel.name.startswith(f"tilewright_{name}_")
 
 

@@ -1,14 +1,15 @@
 """Launches for long rows that start anywhere, which permute.cu would move a few bytes at a time."""
 
 import functools
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from ctypes import c_int32, c_int64, c_uint32, c_void_p
 from typing import Any, NamedTuple
 
 from tilewright.kernels import arguments
 from tilewright.kernels.assembly import Constants, assemble
-from tilewright.kernels.permute.method import MAX_OUTER, THREADS, array_fields
+from tilewright.kernels.permute.method import THREADS, array_fields
 from tilewright.kernels.permute.transfer import Axis, Part, Transfer
 from tilewright.problem.arithmetic import ceil_div
 from tilewright.problem.view import View
@@ -18,23 +19,26 @@ ELEMENTS = {1: "u8", 2: "u16", 4: "u32"}  # by their bytes. Wider ones need no h
 _TILE_ROWS, _TILE_COLS = 128, {1: 128, 2: 128, 4: 64}  # of skew.cu
 _SECTOR = 32  # bytes
 _MOST = 2**30  # of any count
+_MAX_AXES = 14
 # Below these, permute.cu is the faster, since its tiles shrink and join short axes.
 _LEAST_BYTES = 4 << 20
 _LEAST_ROW_BYTES = 256  # for shift.cu
 _LEAST_FILL = {1: 0.4, 2: 0.5, 4: 0.55, 8: 0.8}  # of skew.cu's tiles, by the bytes in a piece of permute.cu's
+_WIDEST_JOINED = 4  # bytes in such a piece. With wider ones, permute.cu moves short axes about as fast as a copy
 
 _Axis = struct("Axis", extent=arguments.Divisor, source=c_int64, destination=c_int64)
 _Arrays = struct(
     "Arrays",
-    **dict.fromkeys(("source", "end", "destination"), c_void_p),
+    first=struct("Place", **dict.fromkeys(("from", "to"), c_void_p)),
+    end=c_void_p,
     axis_count=c_uint32,
-    **array_fields("axes", _Axis, MAX_OUTER),
+    **array_fields("axes", _Axis, _MAX_AXES),
 )
 _ShiftParams = struct("Params", arrays=_Arrays, row_units=arguments.Divisor, units=c_uint32, length=c_int32)
 _SkewParams = struct(
     "Params",
     arrays=_Arrays,
-    **dict.fromkeys(("source_pitch", "destination_pitch"), c_int64),
+    **dict.fromkeys(("first_col_axis", "first_outer_axis"), c_uint32),
     **dict.fromkeys(("rows", "cols"), c_int32),
     **dict.fromkeys(("down", "across"), arguments.Divisor),
 )
@@ -44,7 +48,14 @@ class _Plan(NamedTuple):
     kernel: Kernel
     blocks: int
     values: dict[str, Any]
-    outer: Sequence[Axis]
+    axes: Sequence[Axis]  # those that it locates places along
+
+
+class _Run(NamedTuple):
+    """Axes that are contiguous together on one side."""
+
+    numbers: tuple[int, ...]
+    length: int
 
 
 def launch(part: Part, source: View, destination: View, dependent: bool) -> Launch | None:
@@ -56,16 +67,15 @@ def launch(part: Part, source: View, destination: View, dependent: bool) -> Laun
         return None
     if math.prod(extents) * size < _LEAST_BYTES or max(extents) > _MOST:
         return None
-    plan = _skewing(transfer, dense) if dense else _shifting(transfer)
-    if plan is None or len(plan.outer) > MAX_OUTER:
+    plan = _skewing(transfer) if dense else _shifting(transfer)
+    if plan is None or len(plan.axes) > _MAX_AXES:
         return None
     arrays: dict[str, Any] = {
-        "source": Address(source.slot, part.source),
+        "first": {"from": Address(source.slot, part.source), "to": Address(destination.slot, part.destination)},
         "end": Address(source.slot, source.span[1]),
-        "destination": Address(destination.slot, part.destination),
-        "axis_count": len(plan.outer),
+        "axis_count": len(plan.axes),
     }
-    for number, (extent, read, written) in enumerate(plan.outer):
+    for number, (extent, read, written) in enumerate(plan.axes):
         strides = {"source": read * size, "destination": written * size}
         arrays[f"axes[{number}]"] = {"extent": arguments.divisor(extent), **strides}
     return Launch(plan.kernel, plan.blocks, {"arrays": arrays, **plan.values}, dependent=dependent)
@@ -81,19 +91,43 @@ def _shifting(transfer: Transfer) -> _Plan | None:
     return _Plan(shift_kernel(size), ceil_div(units, THREADS), values, outer)
 
 
-def _skewing(transfer: Transfer, dense: int) -> _Plan | None:
-    """`dense` numbers the source's contiguous axis."""
+def _skewing(transfer: Transfer) -> _Plan | None:
+    """Its rows and columns are the runs of axes that fill its tiles best."""
     (size, width), axes = transfer
-    (rows, source_pitch, _), (cols, _, destination_pitch) = axes[0], axes[dense]
-    outer = [*axes[1:dense], *axes[dense + 1 :]]
-    down, across = ceil_div(rows + _SECTOR // size - 1, _TILE_ROWS), ceil_div(cols, _TILE_COLS[size])
+
+    def tiles(rows: _Run, cols: _Run) -> tuple[int, int]:
+        return ceil_div(rows.length + _SECTOR // size - 1, _TILE_ROWS), ceil_div(cols.length, _TILE_COLS[size])
+
+    def fill(runs: tuple[_Run, _Run]) -> float:
+        return runs[0].length * runs[1].length / (math.prod(tiles(*runs)) * _TILE_ROWS * _TILE_COLS[size])
+
+    written = _runs([(number, axis.extent, axis.destination) for number, axis in enumerate(axes)])
+    read = _runs([(number, *axes[number][:2]) for number in transfer.source_order])
+    apart = [runs for runs in itertools.product(written, read) if not {*runs[0].numbers} & {*runs[1].numbers}]
+    rows, cols = best = max(apart, key=fill) if size * width <= _WIDEST_JOINED else apart[0]
+    (down, across), inner = tiles(rows, cols), rows.numbers + cols.numbers
+    outer = [axis for number, axis in enumerate(axes) if number not in inner]
     blocks = down * across * math.prod(axis.extent for axis in outer)
-    fill = rows * cols / (down * _TILE_ROWS * across * _TILE_COLS[size])
-    if fill < _LEAST_FILL.get(size * width, math.inf) or blocks > _MOST:
+    if fill(best) < _LEAST_FILL.get(size * width, math.inf) or blocks > _MOST:
         return None
-    values = {"source_pitch": source_pitch * size, "destination_pitch": destination_pitch * size}
-    counts = {"rows": rows, "cols": cols, "down": arguments.divisor(down), "across": arguments.divisor(across)}
-    return _Plan(skew_kernel(size), blocks, values | counts, outer)
+    values = {
+        "first_col_axis": len(rows.numbers),
+        "first_outer_axis": len(inner),
+        "rows": rows.length,
+        "cols": cols.length,
+        "down": arguments.divisor(down),
+        "across": arguments.divisor(across),
+    }
+    return _Plan(skew_kernel(size), blocks, values, [*(axes[number] for number in inner), *outer])
+
+
+def _runs(axes: Sequence[tuple[int, int, int]]) -> Iterator[_Run]:
+    """Ever longer, from each axis's number, extent and stride, in the order of one side."""
+    run = _Run((), 1)
+    for number, extent, stride in axes:
+        if stride != run.length or run.length * extent > _MOST:
+            return
+        yield (run := _Run((*run.numbers, number), run.length * extent))
 
 
 @functools.cache
@@ -105,9 +139,10 @@ def shift_kernel(size: int) -> Kernel:
 def skew_kernel(size: int) -> Kernel:
     cols, halo = _TILE_COLS[size], _SECTOR // size
     constants = {**_constants(size), "TILE_ROWS": _TILE_ROWS, "TILE_COLS": cols, "HALO": halo}
-    name, room = f"tilewright_skew_{size}", (halo + _TILE_ROWS) * ((cols + 1) * size + 16)
-    return assemble(name, "permute/skew.cu", constants, _SkewParams, threads=THREADS, shared_bytes=room)
+    tile, lists = (halo + _TILE_ROWS) * ((cols + 1) * size + 16), (halo + _TILE_ROWS) * (8 + 2) + cols * 8
+    name = f"tilewright_skew_{size}"
+    return assemble(name, "permute/skew.cu", constants, _SkewParams, threads=THREADS, shared_bytes=tile + lists)
 
 
 def _constants(size: int) -> Constants:
-    return {"Element": ELEMENTS[size], "MAX_OUTER": MAX_OUTER}
+    return {"Element": ELEMENTS[size], "MAX_AXES": _MAX_AXES}

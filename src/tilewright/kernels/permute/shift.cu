@@ -12,7 +12,7 @@ struct Params {
 TW_KERNEL(THREADS, 8) KERNEL_NAME(TW_PARAMS(Params) p) {
   u32 index = ptx::block_index() * THREADS + ptx::thread_index();
   if (index >= p.units) return;
-  auto [from, to] = locate(p.arrays, p.row_units.divide(index));
+  auto [from, to] = locate(p.arrays, p.arrays.first, 0, p.arrays.axis_count, p.row_units.divide(index));
   const int col = index * WIDTH - misalignment(to) / BYTES;  // of the unit's first element
   from += (i64)col * BYTES, to += (i64)col * BYTES;
   const int shift = misalignment(from), high_col = col + WIDTH - shift / BYTES;

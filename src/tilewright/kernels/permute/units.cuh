@@ -11,22 +11,22 @@ struct Axis {
   i64 source, destination;
 };
 
-struct Arrays {
-  const char *source, *end;  // the first element, and the byte after the highest
-  char* destination;
-  u32 axis_count;
-  Axis axes[MAX_OUTER];  // those that the kernel does not walk itself, from the innermost
-};
-
 struct Place {
   const char* from;
   char* to;
 };
 
-TW_DEVICE Place locate(const Arrays& p, u32 rest) {
-  Place place = {p.source, p.destination};
+struct Arrays {
+  Place first;
+  const char* end;  // the byte after the source's highest element
+  u32 axis_count;
+  Axis axes[MAX_AXES];  // an index counts along several of them, from the innermost
+};
+
+// Where `rest` steps lead from a place, along the axes from `first` to before `last`.
+TW_DEVICE Place locate(const Arrays& p, Place place, u32 first, u32 last, u32 rest) {
 #pragma unroll 1
-  for (u32 number = 0; number < p.axis_count; ++number) {
+  for (u32 number = first; number < last; ++number) {
     const Axis& axis = p.axes[number];
     u32 index = rest;
     rest = axis.extent.divide(index);
