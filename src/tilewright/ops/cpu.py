@@ -46,9 +46,7 @@ class CpuCall:
     def run(self, values: list[Any], out: Any) -> Any:
         product = self.request.product
         alpha, beta = self._scalar(product.alpha, values), self._scalar(product.beta, values)
-        result = out
-        if self._allocate is not None:
-            result, values[Slot.D] = self._allocate()
+        result = self._result(values, out)
         d, bounds = array_at(product.d, values), None
         views = product.c, product.bias, product.aux, product.aux_out
         c, bias, aux, aux_out = (None if view is None else array_at(view, values) for view in views)
@@ -84,6 +82,12 @@ class CpuCall:
         for rows in past_the_groups:
             rows[...] = 0
         return self._kind.finish(result, self.request.shape, None, out is not None)
+
+    def _result(self, values: list[Any], out: Any) -> Any:
+        """`out`, or a new array, whose address goes in `values`."""
+        if self._allocate is not None:
+            out, values[Slot.D] = self._allocate()
+        return out
 
     def _a(self, product: Product, values: _Values) -> NDArray[Any]:
         return operand_at(product.a, product.a_scaling, values, self._wide)

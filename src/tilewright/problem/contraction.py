@@ -146,6 +146,7 @@ class ContractionProduct(Product):
     kind = "contraction"
 
     terms: tuple[str, str, str]  # of A, B and D, as a Contraction has them
+    is_copy: bool = False  # D gets A's bits, and B is not read
 
     @classmethod
     def laid_out(cls, problem: Any) -> Self:
@@ -177,6 +178,10 @@ class ContractionProduct(Product):
             for x, size in zip(term, view.shape, strict=True)
         }
 
+    @property
+    def inputs(self) -> dict[str, View]:
+        return {"a": self.a} if self.is_copy else super().inputs
+
     def problem(self, precision: str | None = None, batch_invariant: bool = False) -> Contraction:
         views = self.a, self.b, self.d
         return Contraction(
@@ -191,6 +196,21 @@ class ContractionProduct(Product):
             batch_invariant=batch_invariant,
             epilogue=self.epilogue,
         )
+
+    def with_factors_of_one(self) -> Self:
+        """Given that B and alpha are both 1. It is a copy if nothing is summed, converted or added either."""
+        is_plain = self.a.dtype == self.d.dtype and self.epilogue == Epilogue()
+        return replace(self, is_copy=is_plain and not self.terms[1])
+
+    def lookalikes(self) -> list[Self]:
+        """It, and any copy that has its Problem."""
+        copy = self.with_factors_of_one()
+        return [self, copy] if copy.is_copy else [self]
+
+    @property
+    def a_like_d(self) -> View:
+        """Of a copy: A, with its axes in D's order."""
+        return self.a.with_axes([self.terms[0].index(x) for x in self.terms[2]])
 
     def with_unit_axis(self) -> Self:
         """With one more index, of size 1, in front of A's and D's."""

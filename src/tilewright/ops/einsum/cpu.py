@@ -31,8 +31,16 @@ class CpuContraction(CpuCall):
             return ordered, [math.prod(sizes[x] for x in group) for group in groups]
 
         self._stacks = stack(product.a, a, batch, m, k), stack(product.b, b, batch, k, n)
+        self._copied = product.a_like_d if product.is_copy else None
         self._unmerged = [sizes[x] for x in batch + m + n]
         self._axes = [(batch + m + n).index(x) for x in d]
+
+    def run(self, values: list[Any], out: Any) -> Any:
+        if self._copied is None:
+            return super().run(values, out)
+        result = self._result(values, out)
+        array_at(self.request.product.d, values)[...] = array_at(self._copied, values)  # which allows for overlap
+        return self._kind.finish(result, self.request.shape, None, out is not None)
 
     def _a(self, product: Product, values: Sequence[Any]) -> NDArray[Any]:
         return self._matrices(*self._stacks[0], values)

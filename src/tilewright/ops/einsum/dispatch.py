@@ -12,10 +12,12 @@ from tilewright.ops.quantizing.quantized import Quantized
 from tilewright.ops.reading import NUMBERS, Rare, Signatures, read_extras, read_scales
 from tilewright.ops.remembering import Remembered
 from tilewright.ops.request import Forms, Options
+from tilewright.problem.view import Slot
 from tilewright.runtime.arrays import KINDS, Indirect, Kind, find_kind, kind_of
 from tilewright.runtime.arrays.loaded import loaded_torch
 
 Extras = tuple[Any, Any, Any, Any, Any]  # c, alpha, beta, bias and out
+_ALPHA = int(Slot.ALPHA)
 
 
 class EinsumDispatcher:
@@ -43,14 +45,16 @@ class EinsumDispatcher:
         except TilewrightError:
             self._refuse_by_name(operands, {"c": c, "bias": bias, "out": out, "amax_out": rare and rare[1]})
             raise
-        library = current()
-        key = (subscripts, kind, signatures, others, forms, options, library)
+        library, factor = current(), values[_ALPHA]
+        is_alone = len(operands) == 1 and factor == 1 and type(factor) is not complex
+        key = (subscripts, kind, signatures, others, forms, options, is_alone, library)
         try:
             call = self._calls.get(key)
         except TypeError:
             raise unhashable(options) from None
         if call is None:
-            call = self._prepare(subscripts, kind, operands, others, Options(*options), Forms.of(*forms), library)
+            given = subscripts, kind, operands, others, Options(*options), Forms.of(*forms)
+            call = self._prepare(*given, is_alone, library)
             self._calls.keep(key, call, library)
         return call.run(list(addresses), values, out, rare and rare[1])
 
@@ -62,6 +66,7 @@ class EinsumDispatcher:
         others: Signatures,
         options: Options,
         forms: Forms,
+        is_alone: bool,
         library: Active | None,
     ) -> EinsumCall:
         like, names = operands[0], [f"operand {place}" for place in range(len(operands))]
@@ -72,7 +77,7 @@ class EinsumDispatcher:
 
             if autocast_overrules(options.precision, like):
                 raise Indirect
-        steps = steps_of(subscripts, specs, extras, options, forms)
+        steps = steps_of(subscripts, specs, extras, options, forms, is_alone)
         return EinsumCall(steps, options, kind, like, "out" not in extras, library)
 
     def _refuse_by_name(self, operands: Sequence[Any], others: dict[str, Any]) -> None:

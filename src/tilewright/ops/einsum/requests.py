@@ -23,13 +23,18 @@ class Step(NamedTuple):
     """A source is an operand's place, or past those the result of an earlier step, or None for the scalar one."""
 
     request: Request
-    sources: tuple[int | None, ...]  # of A and B
+    sources: tuple[int | None, ...]  # of A and B. A copy has its operand's twice
 
 
 def steps_of(
-    subscripts: str, operands: Sequence[Spec], extras: Mapping[str, Spec], options: Options, forms: Forms
+    subscripts: str,
+    operands: Sequence[Spec],
+    extras: Mapping[str, Spec],
+    options: Options,
+    forms: Forms,
+    is_alone: bool = False,
 ) -> list[Step]:
-    """`extras` has the other arrays, by the names of their arguments."""
+    """`extras` has the other arrays, by the names of their arguments. One operand `is_alone` if alpha is 1."""
     equation = parse(subscripts, tuple(len(spec.shape) for spec in operands))
     sizes = equation.sizes([spec.shape for spec in operands])
     _check_operands(operands, extras)
@@ -66,9 +71,11 @@ def steps_of(
         a_term, b_term = _with_lone_indices(a.term, b.term, output), _with_lone_indices(b.term, a.term, output)
         views: dict[str, Any] = {"a": factor(Slot.A, a, a_term), "b": factor(Slot.B, b, b_term), "d": d}
         product = ContractionProduct(**epilogue | views, terms=(a_term, b_term, output)).simplified()
+        if is_alone and options.config is None:
+            product = product.with_factors_of_one()
         precision = None if options.precision == "fast" and a.dtype not in FP8 else options.precision
         request = Request(product, product.problem(precision, options.batch_invariant), d.shape, (), gpu)
-        return Step(request, (sources.get(a), sources.get(b)))
+        return Step(request, (sources.get(a), sources.get(a if product.is_copy else b)))
 
     epilogue = {field.name: getattr(model, field.name) for field in fields(Product)}
     epilogue["c"] = extras["c"].view(Slot.C, "c").broadcast_to(shape) if "c" in extras else None
