@@ -294,6 +294,14 @@ def test_a_lone_permutation_may_write_over_its_operand(backend, rng, offset):
     assert backend.get(tw.einsum("ab->ba", x, out=x)).tobytes() == want
 
 
+@pytest.mark.parametrize(("source", "out"), [(slice(0, 20), slice(0, 40, 2)), (slice(0, 40, 2), slice(5, 25))], ids=str)
+def test_a_lone_vector_may_overlap_an_out_with_another_stride(backend, source, out):
+    want = np.arange(40, dtype="float32")
+    x, want[out] = backend.put(want.copy()), want[source].copy()
+    tw.einsum("a", x[source], out=x[out])
+    assert_exact(backend.get(x), want)
+
+
 def test_a_lone_permutation_is_a_product_only_when_more_is_asked(backend, rng):
     x = integers(rng, (5, 6), "bf16")
     cases = [({}, x.T), ({"alpha": 2}, 2 * x.T), ({"alpha": np.array(3, "float32")}, 3 * x.T), ({"alpha": 1.0}, x.T)]

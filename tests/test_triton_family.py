@@ -75,6 +75,11 @@ def exactly(a, b):
     return a.astype(float) @ b.astype(float)
 
 
+def test_a_lone_diagonal_runs_where_there_may_be_no_permuting_kernel(gpu, rng):
+    x = integers(rng, (9, 9), "fp32")
+    assert_exact(gpu.get(tw.einsum("aa->a", gpu.put(x))), x.diagonal())
+
+
 @pytest.mark.parametrize(
     ("dtype", "layout", "aligned"),
     [

@@ -2,17 +2,17 @@
 
 import itertools
 import math
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 from tilewright.kernels import fusion, repack
 from tilewright.kernels.arguments import BATCH_AXES, MAX_EXTENT, MAX_TILES
 from tilewright.kernels.config import Config
+from tilewright.kernels.contraction.copying import copy_launches
 from tilewright.kernels.families import FAMILIES
 from tilewright.kernels.finishing import routes
 from tilewright.kernels.kinds import route_for
-from tilewright.kernels.permute import permute
 from tilewright.kernels.repack import Copier, Copy
 from tilewright.kernels.route import Move, RoutedConfig
 from tilewright.problem import Elementwise, Problem, dtypes
@@ -90,7 +90,7 @@ def _lower_other(product: Product, config: Config, overwritten: Collection[str],
         product, copying, scratch = _moved_aside(product, product.inputs[name], scratch, config)
         steps += copying
     if isinstance(product, ContractionProduct) and product.is_copy:
-        return Recipe(config, (*steps, *permute(product.a_like_d, product.d, config.dependent)), scratch)
+        return Recipe(config, (*steps, *copy_launches(product, config.dependent)), scratch)
     if not isinstance(config, RoutedConfig):
         pieces = _parts(product, config) if product.kind == "complex" else [product]
         launches, ends = zip(*(FAMILIES[type(config)].launch(config, each, scratch) for each in pieces), strict=True)
@@ -130,16 +130,13 @@ def kernels_for(problem: Problem, config: Config) -> list[Kernel]:
 
 
 def kernels_to_store(problem: Problem, config: Config) -> list[Kernel]:
-    """Those, and any for other calls with this Problem. Arrays with no contiguous rows count as the least aligned."""
-    return list(dict.fromkeys(kernel for each in _lookalikes(problem) for kernel in lower(each, config).kernels))
-
-
-def _lookalikes(problem: Problem) -> Sequence[Product]:
-    product = Product.of(problem)
-    if isinstance(product, ComplexProduct | ContractionProduct):
-        return product.lookalikes()
+    """Those, and any that it launches on arrays with no contiguous rows, which count as the least aligned."""
+    if problem.kind == "complex":
+        alike = ComplexProduct.laid_out(problem).lookalikes()
+        return list(dict.fromkeys(kernel for each in alike for kernel in lower(each, config).kernels))
     if problem.kind != "real":
-        return [product]
+        return kernels_for(problem, config)
+    product, seen_as = Product.of(problem), canonical(problem)
 
     def spread(*names: str) -> dict[str, Any]:
         views = {name: view for name in names if (view := getattr(product, name))}
@@ -150,8 +147,8 @@ def _lookalikes(problem: Problem) -> Sequence[Product]:
     saved, epilogue = product.aux_out, problem.epilogue
     if saved and saved.itemsize < 4 and (epilogue.out_scale or isinstance(epilogue.activation, Elementwise)):
         products.append(replace(product, aux_out=replace(saved, dtype="fp32", offset=0)))  # as autograd keeps z there
-    seen_as = canonical(problem)
-    return [each for each in products if each.problem_under(problem) == seen_as]
+    same = [p for p in products if p.problem_under(problem) == seen_as]
+    return list(dict.fromkeys(kernel for each in same for kernel in lower(each, config).kernels))
 
 
 def _with_copies(

@@ -202,11 +202,6 @@ class ContractionProduct(Product):
         is_plain = self.a.dtype == self.d.dtype and self.epilogue == Epilogue()
         return replace(self, is_copy=is_plain and not self.terms[1])
 
-    def lookalikes(self) -> list[Self]:
-        """It, and any copy that has its Problem."""
-        copy = self.with_factors_of_one()
-        return [self, copy] if copy.is_copy else [self]
-
     @property
     def a_like_d(self) -> View:
         """Of a copy: A, with its axes in D's order."""

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from tilewright.ops.cpu import CpuCall
@@ -39,7 +40,8 @@ class CpuContraction(CpuCall):
         if self._copied is None:
             return super().run(values, out)
         result = self._result(values, out)
-        array_at(self.request.product.d, values)[...] = array_at(self._copied, values)  # which allows for overlap
+        a, d = array_at(self._copied, values), array_at(self.request.product.d, values)
+        d[...] = a.copy() if np.may_share_memory(a, d) else a  # NumPy itself misses some overlaps of vectors
         return self._kind.finish(result, self.request.shape, None, out is not None)
 
     def _a(self, product: Product, values: Sequence[Any]) -> NDArray[Any]:

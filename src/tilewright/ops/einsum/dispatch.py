@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tilewright.errors import InvalidTypeError, TilewrightError
+from tilewright.kernels.contraction.copying import can_copy
 from tilewright.library.active import Active, current
 from tilewright.ops.dispatch import unhashable
 from tilewright.ops.einsum.calls import EinsumCall
@@ -46,7 +47,7 @@ class EinsumDispatcher:
             self._refuse_by_name(operands, {"c": c, "bias": bias, "out": out, "amax_out": rare and rare[1]})
             raise
         library, factor = current(), values[_ALPHA]
-        is_alone = len(operands) == 1 and factor == 1 and type(factor) is not complex
+        is_alone = len(operands) == 1 and factor == 1 and type(factor) is not complex  # a real product refuses 1+0j
         key = (subscripts, kind, signatures, others, forms, options, is_alone, library)
         try:
             call = self._calls.get(key)
@@ -77,7 +78,9 @@ class EinsumDispatcher:
 
             if autocast_overrules(options.precision, like):
                 raise Indirect
-        steps = steps_of(subscripts, specs, extras, options, forms, is_alone)
+        gpu = specs[0].gpu
+        may_copy = is_alone and options.config is None and (gpu is None or can_copy(kind.device(gpu).gpu.traits))
+        steps = steps_of(subscripts, specs, extras, options, forms, may_copy)
         return EinsumCall(steps, options, kind, like, "out" not in extras, library)
 
     def _refuse_by_name(self, operands: Sequence[Any], others: dict[str, Any]) -> None:

@@ -32,9 +32,9 @@ def steps_of(
     extras: Mapping[str, Spec],
     options: Options,
     forms: Forms,
-    is_alone: bool = False,
+    may_copy: bool = False,
 ) -> list[Step]:
-    """`extras` has the other arrays, by the names of their arguments. One operand `is_alone` if alpha is 1."""
+    """`extras` has the other arrays, by the names of their arguments. `may_copy` is for one operand times 1."""
     equation = parse(subscripts, tuple(len(spec.shape) for spec in operands))
     sizes = equation.sizes([spec.shape for spec in operands])
     _check_operands(operands, extras)
@@ -71,7 +71,7 @@ def steps_of(
         a_term, b_term = _with_lone_indices(a.term, b.term, output), _with_lone_indices(b.term, a.term, output)
         views: dict[str, Any] = {"a": factor(Slot.A, a, a_term), "b": factor(Slot.B, b, b_term), "d": d}
         product = ContractionProduct(**epilogue | views, terms=(a_term, b_term, output)).simplified()
-        if is_alone and options.config is None:
+        if may_copy:
             product = product.with_factors_of_one()
         precision = None if options.precision == "fast" and a.dtype not in FP8 else options.precision
         request = Request(product, product.problem(precision, options.batch_invariant), d.shape, (), gpu)
