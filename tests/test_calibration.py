@@ -137,6 +137,25 @@ def test_a_damaged_file_is_passed_over_with_a_notice(folder, change, reason):
         assert next(calibration.sources(hardware.named("h100-sxm"), "native")).path == shipped
 
 
+def test_a_file_holds_the_families_that_were_fitted_into_it_and_no_others(tmp_path):
+    held = []
+    for family in ("wide", "narrow"):
+        races = timings_file.read(ROOT / "benchmarks" / "data" / f"h100-sxm.native.{family}.csv.gz")[:24]
+        slower = [Race(problem, {config: 2 * us for config, us in times.items()}) for problem, times in races]
+        timings_file.write(path := tmp_path / "given.csv.gz", slower)
+        result = tw.calibrate(timings=path, gpu="h100-sxm", folder=tmp_path / "fit")
+        held.append(calibration.read(result.path, "native").constants)
+    assert (set(held[0]), set(held[1])) == ({"wide"}, {"wide", "narrow"}) and held[1]["wide"] == held[0]["wide"]
+
+
+def test_progress_gets_each_problem_and_its_times(monkeypatch, folder):
+    race, heard = Race(SKINNY, {Config.parse("simt-4x4x4"): 12.5}), []
+    monkeypatch.setitem(calibrator._RIGS, "native", lambda heats, site: (each for each in [race]))
+    with pytest.raises(tw.InvalidValueError, match="1 problems were timed"):
+        calibrator.run(Site(GPU, Nvrtc(), "unused"), "native", 1000, folder, lambda *given: heard.append(given))
+    assert heard == [(SKINNY, race.times)]
+
+
 def test_narrow_kernels_are_calibrated_apart(folder):
     """The H200 ships with none, so it borrows the H100's until it has its own."""
     wide, narrow = tw.Problem(16, 4096, 4096), tw.Problem(16, 4096, 4096, b_format="nvfp4")

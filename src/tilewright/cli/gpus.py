@@ -10,7 +10,7 @@ from tilewright import hardware
 from tilewright.cli import options, output
 from tilewright.hardware import Rates
 from tilewright.model.calibration import constants_for
-from tilewright.model.fitting import Race
+from tilewright.problem import Problem
 from tilewright.runtime.present import present_gpu, resolve_gpu
 from tilewright.tuning import calibrator, survey
 
@@ -65,8 +65,8 @@ def calibrate(
     """Fit the model to this GPU, in under three minutes, and save its constants."""
     started, races = time.monotonic(), []
 
-    def note(race: Race) -> None:
-        races.append(len(race.times))
+    def note(problem: Problem, times: dict[Any, float]) -> None:
+        races.append(len(times))
         if len(races) % 25 == 0:
             output.say(f"[{time.monotonic() - started:.0f} s] {sum(races)} timings on {len(races)} problems")
 

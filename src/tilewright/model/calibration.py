@@ -47,14 +47,17 @@ def file_name(gpu: str, target: str) -> str:
 
 def sources(gpu: Gpu, target: str) -> Iterator[Calibration]:
     """The user's for this GPU, the package's, and the default GPU's, which then rests on the datasheet."""
-    for folder in (directory(), SHIPPED):
-        if os.path.lexists(path := folder / file_name(gpu.name, target)):
-            try:
-                if (calibration := read(path, target)).fits(gpu):
-                    yield calibration
-            except InvalidValueError as error:
-                warn(f"{error} It is ignored.")
+    yield from filter(None, (stored_in(folder, gpu, target) for folder in (directory(), SHIPPED)))
     yield read(SHIPPED / file_name(hardware.DEFAULT_GPU, target), target)
+
+
+def stored_in(folder: Path, gpu: Gpu, target: str) -> Calibration | None:
+    try:
+        if os.path.lexists(path := folder / file_name(gpu.name, target)) and (found := read(path, target)).fits(gpu):
+            return found
+    except InvalidValueError as error:
+        warn(f"{error} It is ignored.")
+    return None
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,8 +13,9 @@ from tilewright.kernels.families import FORCING, HOPPER, PORTABLE, forced_family
 from tilewright.kernels.table import family_of
 from tilewright.model import calibration, targets
 from tilewright.model.fitting import Race, Score, Timings, fold
-from tilewright.model.pricing import CALIBRATED, PRICINGS
+from tilewright.model.pricing import PRICINGS
 from tilewright.model.ranking import judge
+from tilewright.problem import Problem
 from tilewright.runtime.cuda.driver import driver
 from tilewright.runtime.nvrtc import INSTALL_HINT
 from tilewright.runtime.present import GpuName, resolve_gpu
@@ -29,6 +30,7 @@ _NOISE = 0.005  # a smaller loss of efficiency gets no notice
 _RIGS = {"native": rigs.native, "triton": rigs.triton}
 
 File = str | os.PathLike[str]
+_Listener = Callable[[Problem, dict[Any, float]], None]
 
 
 class Calibrated(NamedTuple):
@@ -50,7 +52,7 @@ def calibrate(
     timings: Sequence[File] | File = (),
     gpu: GpuName = None,
     folder: File | None = None,
-    progress: Callable[[Race], None] | None = None,
+    progress: _Listener | None = None,
     family: str | None = None,
 ) -> Calibrated:
     """Fit the model to the present GPU, and use the result from now on, in this process and in later ones.
@@ -59,6 +61,7 @@ def calibrate(
     `target` is "native", the default, or "triton". Given files of `timings`, it takes their target, measures
     nothing, and fits those for `gpu`. Native kernels are measured a `family` at a time. Hopper has "hopper", the
     default; "narrow" for FP8, FP4 and int8; "wide" for fp32 on tensor cores; and "portable". Others have just the last.
+    `progress` is called with each problem that has been measured, and a dict of its configs' microseconds.
 
     >>> print(calibrate(budget="2m").after)  # doctest: +SKIP
     """
@@ -90,7 +93,7 @@ def run(
     target: str,
     seconds: float,
     folder: Path,
-    progress: Callable[[Race], None] | None = None,
+    progress: _Listener | None = None,
     family: str | None = None,
 ) -> Calibrated:
     if site.compiler is None:
@@ -110,7 +113,7 @@ def run(
         for race in results:
             races += [race] * bool(race.times)
             if progress:
-                progress(race)
+                progress(race.problem, dict(race.times))
             if time.monotonic() > deadline:
                 break
     return _fit(races, site.gpu, target, folder, {"driver": site.driver, "compiler": site.compiler.version})
@@ -126,12 +129,11 @@ def _fit(races: list[Race], gpu: Gpu, target: str, folder: Path, facts: dict[str
     first, *others_timed = {PRICINGS[family_of(config)].name for race in races for config in race.times}
     suffix = f".{first}" * (not others_timed and first in survey.families_of(gpu)[1:])
     timings_file.write(folder / f"{gpu.name}.{target}{suffix}.csv.gz", races)
-    known, test = calibration.constants_for(gpu), Timings(kept_out, gpu)
-    in_use = dict(known.families)
+    in_use, test = dict(calibration.constants_for(gpu).families), Timings(kept_out, gpu)
     partial = Timings(others, gpu).fit()
     before, after = (test.score(test.predict(constants)) for constants in (in_use, in_use | partial))
-    measured = {p.name: in_use[p.name] for p in CALIBRATED[target] if p.name in known.calibrated}
-    constants = measured | Timings(races, gpu).fit(start=partial)
+    earlier = calibration.stored_in(folder, gpu, target)  # no others, which would hide a later release's
+    constants = {**(earlier.constants if earlier else {}), **Timings(races, gpu).fit(start=partial)}
     counts = {"problems": len(races), "timings": _count(races)}
     path = calibration.write(folder, gpu, target, constants, facts | counts)
     if after.first_choice < before.first_choice - _NOISE:
