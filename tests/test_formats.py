@@ -43,6 +43,16 @@ def count(path, table):
         return database.execute(f"SELECT count(*) FROM {table}").fetchone()[0]
 
 
+def test_a_new_library_has_the_tables_of_its_version(tmp_path):
+    def columns(path):
+        query = "SELECT t.name, c.* FROM sqlite_master t, pragma_table_info(t.name) c WHERE t.type = 'table'"
+        with contextlib.closing(sqlite3.connect(path)) as database:
+            return set(database.execute(query))
+
+    file.create_if_missing(new := tmp_path / "new.twlib")
+    assert columns(new) == columns(shutil.copy(FOLDER / f"library-{file.FORMAT_VERSION}.twlib", tmp_path)) != set()
+
+
 def test_a_library_opens_whole(stored):
     path, meant = stored
     with warnings.catch_warnings(action="error"):

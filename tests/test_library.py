@@ -18,7 +18,7 @@ from tilewright import hardware
 from tilewright.library import active, file
 from tilewright.library.entry import Trial
 from tilewright.library.writer import Writer
-from tilewright.problem import Epilogue, Span
+from tilewright.problem import Epilogue
 from tilewright.runtime import cache
 from tilewright.tuning.site import Site
 from tilewright.tuning.tuner import Tuner
@@ -115,16 +115,6 @@ def test_other_epilogues_are_precompiled_and_outlive_later_runs(device, path, mo
     with tw.use(path, strict=True) as library:
         assert (device.get(tw.matmul(x, x, bias=bias, activation="relu")) == 5).all()
     assert not library.misses
-
-
-def test_a_file_without_the_optional_columns_is_read_and_then_completed(path):
-    before = predict(path, tw.Problem(8, 8, 8)).entries
-    execute(path, "DROP TABLE spans"), execute(path, "ALTER TABLE trials DROP COLUMN stamp")
-    for column in ("anchor", "anchor_us", "epilogues"):
-        execute(path, f"ALTER TABLE entries DROP COLUMN {column}")
-    assert tw.Library(path).entries == before
-    after = Tuner(Site(H100, None), path).run(tw.Workload(spans=[Span(tw.Problem(4, 16, 16), "m", 2)]))
-    assert after.entries[0] == before[0] and len(after.covers) == 1
 
 
 def test_another_epilogue_reuses_the_winner_and_an_unsuitable_kernel_is_passed_over(device, path):

@@ -83,12 +83,6 @@ def test_ratios_to_different_rivals_are_not_compared():
         assert merge_libraries([one, two], "c").entries[0].rival == "torch._scaled_mm"
 
 
-def test_a_file_that_names_no_rivals_raced_cublas():
-    with closing(sqlite3.connect(measured("a", cublas_us=9, anchor=None))) as database:
-        database.execute("ALTER TABLE entries DROP COLUMN rival")
-    assert [library.entries[0].rival for library in (tw.Library("a"), merge_libraries(["a"], "b"))] == ["cuBLAS"] * 2
-
-
 def test_everything_is_carried_in_any_order_and_the_inputs_stay_as_they_were(tmp_path, monkeypatch):
     bias, h800 = Epilogue(bias=True), dataclasses.replace(GPU, name="h800", dram_gbs=3300)
     monkeypatch.setenv("TW_SPEED", "0.5")  # the better search ran on a GPU that was throttled

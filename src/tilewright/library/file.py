@@ -19,18 +19,6 @@ from tilewright.runtime import forks
 APPLICATION_ID = int.from_bytes(b"TWLB", "big")
 FORMAT_VERSION = 1
 
-_SPANS = """
-CREATE TABLE IF NOT EXISTS spans (
-    gpu INTEGER NOT NULL REFERENCES gpus, problem TEXT NOT NULL, axis TEXT NOT NULL, least INTEGER NOT NULL,
-    configs TEXT NOT NULL, probes TEXT NOT NULL, measured INTEGER NOT NULL, candidates INTEGER NOT NULL,
-    epilogues TEXT NOT NULL, version TEXT NOT NULL,
-    PRIMARY KEY (gpu, problem, axis, least)
-)"""
-# A file may lack these columns, and the table of spans. Its next write adds them.
-_OPTIONAL = {
-    "entries": {"anchor": "TEXT", "anchor_us": "REAL", "epilogues": "TEXT", "rival": "TEXT"},
-    "trials": {"stamp": "TEXT"},
-}
 _SCHEMA = f"""
 PRAGMA application_id = {APPLICATION_ID};
 PRAGMA user_version = {FORMAT_VERSION};
@@ -42,11 +30,18 @@ CREATE TABLE entries (
     gpu INTEGER NOT NULL REFERENCES gpus, problem TEXT NOT NULL, count INTEGER NOT NULL,
     config TEXT NOT NULL, recipe TEXT NOT NULL, time_us REAL NOT NULL, measured INTEGER NOT NULL,
     predicted_us REAL NOT NULL, cublas_us REAL, candidates INTEGER NOT NULL,
-    driver TEXT, compiler TEXT, version TEXT NOT NULL,
+    driver TEXT, compiler TEXT, version TEXT NOT NULL, anchor TEXT, anchor_us REAL, epilogues TEXT, rival TEXT,
     PRIMARY KEY (gpu, problem)
+);
+CREATE TABLE spans (
+    gpu INTEGER NOT NULL REFERENCES gpus, problem TEXT NOT NULL, axis TEXT NOT NULL, least INTEGER NOT NULL,
+    configs TEXT NOT NULL, probes TEXT NOT NULL, measured INTEGER NOT NULL, candidates INTEGER NOT NULL,
+    epilogues TEXT NOT NULL, version TEXT NOT NULL,
+    PRIMARY KEY (gpu, problem, axis, least)
 );
 CREATE TABLE trials (
     gpu INTEGER NOT NULL REFERENCES gpus, problem TEXT NOT NULL, config TEXT NOT NULL, time_us REAL, failure TEXT,
+    stamp TEXT,
     PRIMARY KEY (gpu, problem, config)
 );
 CREATE TABLE binaries (digest TEXT PRIMARY KEY, name TEXT NOT NULL, compiler TEXT NOT NULL, image BLOB NOT NULL);
@@ -76,8 +71,6 @@ def transaction(path: Path, write: bool = False) -> Iterator[sqlite3.Connection]
                     f"{path} has format version {version}, but this release reads up to {FORMAT_VERSION}. "
                     "Upgrade Tilewright to use it."
                 )
-            if write:
-                _complete(database)
             yield database
             database.execute("COMMIT")
     except sqlite3.OperationalError as error:
@@ -88,10 +81,6 @@ def transaction(path: Path, write: bool = False) -> Iterator[sqlite3.Connection]
         raise LibraryError(f"cannot {'write' if write else 'read'} {path}: {reason}. It is unchanged.") from error
     except (sqlite3.DatabaseError, UnicodeDecodeError) as error:  # SQLite's message may quote the damage
         raise damaged(path, error) from error
-
-
-def columns(database: sqlite3.Connection, table: str) -> set[str]:
-    return {name for (name,) in database.execute("SELECT name FROM pragma_table_info(?)", (table,))}
 
 
 def damaged(path: Path, cause: object) -> LibraryError:
@@ -109,7 +98,6 @@ def create_if_missing(path: Path, fill: Callable[[sqlite3.Connection], None] | N
         try:
             with _lock, contextlib.closing(_connect(draft, "rwc")) as database:
                 database.executescript(f"BEGIN; {_SCHEMA}")
-                _complete(database)
                 if fill:
                     fill(database)
                 database.commit()
@@ -128,14 +116,6 @@ def create_if_missing(path: Path, fill: Callable[[sqlite3.Connection], None] | N
                 draft.unlink()
     except (OSError, UnicodeEncodeError, sqlite3.Error) as error:
         raise LibraryError(f"cannot create {path}: {getattr(error, 'strerror', None) or error}.") from error
-
-
-def _complete(database: sqlite3.Connection) -> None:
-    database.execute(_SPANS)
-    for table, optional in _OPTIONAL.items():
-        present = columns(database, table)
-        for name in (name for name in optional if name not in present):
-            database.execute(f"ALTER TABLE {table} ADD COLUMN {name} {optional[name]}")
 
 
 def _is_taken(path: Path) -> bool:

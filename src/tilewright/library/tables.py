@@ -66,7 +66,7 @@ def read(database: sqlite3.Connection, path: Path, with_trials: bool = False) ->
     with _checked(database, path):
         return Contents(
             [_entry(row) for row in _rows(database, "entries")],
-            [_cover(row) for row in _rows(database, "spans")] if file.columns(database, "spans") else [],
+            [_cover(row) for row in _rows(database, "spans")],
             [Binary(*row) for row in database.execute("SELECT digest, name, compiler, image FROM binaries")],
             read_trials(database, path) if with_trials else [],
         )
@@ -153,7 +153,7 @@ def _rows(database: sqlite3.Connection, table: str, where: str = "1", *values: A
 
 
 def _entry(row: Row) -> Entry:
-    anchor = row.get("anchor")
+    anchor = row["anchor"]
     entry = Entry(
         problem=problem_from(json.loads(row["problem"])),
         count=int(row["count"]),
@@ -172,7 +172,7 @@ def _entry(row: Row) -> Entry:
         anchor=None if anchor is None else _config(anchor),
         anchor_us=None if anchor is None else _time(row["anchor_us"]),
         epilogues=_epilogues(row),
-        rival=_text(row.get("rival")),
+        rival=_text(row["rival"]),
     )
     _require_runnable(entry.config, canonical(entry.problem), entry.traits)
     return entry
@@ -204,7 +204,7 @@ def _require_runnable(config: Config, problem: Problem, traits: Traits) -> None:
 def _record(row: Row) -> Record:
     time_us = None if row["time_us"] is None else _time(row["time_us"])
     trial = Trial(_config(row["config"]), time_us, _text(row["failure"]))
-    return Record(str(row["name"]), _traits(row), str(row["problem"]), trial, _text(row.get("stamp")))
+    return Record(str(row["name"]), _traits(row), str(row["problem"]), trial, _text(row["stamp"]))
 
 
 def _traits(row: Row) -> Traits:
@@ -213,7 +213,7 @@ def _traits(row: Row) -> Traits:
 
 
 def _epilogues(row: Row) -> tuple[Epilogue, ...]:
-    return tuple(map(Epilogue.parse, json.loads(row.get("epilogues") or "[]")))
+    return tuple(map(Epilogue.parse, json.loads(row["epilogues"])))
 
 
 def _time(value: Any) -> float:
