@@ -6,6 +6,7 @@ import os
 import sqlite3
 import subprocess
 import sys
+import warnings
 import weakref
 from contextlib import closing
 
@@ -62,6 +63,15 @@ def test_look_up_matches_all_that_matters_and_no_more(path):
     assert library.find(problem, hardware.named("h200")) is None
     for change in ({"m": 17}, {"layout": "nn"}, {"alignment": 4}, {"out_dtype": "fp32"}, {"batch_invariant": True}):
         assert library.find(dataclasses.replace(problem, **change), H100) is None
+
+
+def test_a_problem_that_no_gpu_could_hold_is_skipped_and_alone_makes_no_file(path):
+    small, huge = tw.Problem(16, 64, 64), tw.Problem(10**11, 64, 64)
+    with pytest.raises(tw.UnsupportedError, match="far more than any GPU holds"):
+        predict(path, huge)
+    assert not path.exists()
+    with pytest.warns(tw.TilewrightWarning, match="skipping 100000000000x64x64"):
+        assert [entry.problem for entry in tw.tune([huge, small], path, gpu="h100-sxm").entries] == [small]
 
 
 def test_a_prediction_never_replaces_a_measurement(path):
@@ -290,6 +300,16 @@ def test_an_old_sqlite_is_named_and_no_file_is_blamed(path, monkeypatch):
         with pytest.raises(tw.LibraryError, match=r"libraries need 3\.24 or later"):
             act()
     assert list(path.parent.iterdir()) == [path]
+
+
+@pytest.mark.parametrize("image", ["x'00'", "'text'"])
+def test_tuning_drops_a_damaged_binary_that_nothing_needs(path, image):
+    tw.tune("8x8x8", path, gpu="h20")
+    execute(path, f"INSERT INTO binaries VALUES ('unused', 'kernel', 'compiler', {image})")
+    with pytest.warns(tw.TilewrightWarning, match="1 damaged binaries"):
+        tw.tune("8x8x8", path, gpu="h20")
+    with warnings.catch_warnings(action="error"):
+        assert tw.Library(path).binary_count == 1
 
 
 def test_a_damaged_binary_is_dropped_and_rebuilt(path):

@@ -32,8 +32,9 @@ class Library:
             contents = tables.read(database, self.path)
         self.entries, self.covers = tuple(contents.entries), tuple(contents.covers)
         self._binaries = {binary.digest: image for binary in contents.binaries if (image := binary.inflated())}
-        if lost := len(contents.binaries) - len(self._binaries):
-            warn(f"{self.path} has {lost} damaged binaries. Tune again to mend it.")
+        self.damaged = [binary for binary in contents.binaries if binary.digest not in self._binaries]
+        if self.damaged:
+            warn(f"{self.path} has {len(self.damaged)} damaged binaries. Tune again to mend it.")
         self._by_shape: dict[Problem, list[Entry]] = {}
         for entry in self.entries:
             self._by_shape.setdefault(shape_of(entry.problem), []).append(entry)

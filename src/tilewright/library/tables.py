@@ -115,6 +115,12 @@ def insert_binaries(database: sqlite3.Connection, binaries: Iterable[Binary]) ->
     )
 
 
+def delete_binaries(database: sqlite3.Connection, binaries: Iterable[Binary]) -> None:
+    """Not one that another process has replaced since it was read."""
+    rows = [(binary.digest, binary.image) for binary in binaries]
+    database.executemany("DELETE FROM binaries WHERE digest IS ? AND image IS ?", rows)
+
+
 def _upsert(database: sqlite3.Connection, table: str, key: Row, values: Row) -> None:
     """A prediction never replaces a measurement, even one that another process has just stored."""
     row = {name: json.dumps(v) if isinstance(v, list | dict) else v for name, v in {**key, **values}.items()}

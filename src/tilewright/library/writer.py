@@ -31,6 +31,10 @@ class Writer:
                     tables.insert_cover(database, gpu, result)
             tables.insert_binaries(database, packed(binaries, self._gpu.arch, self._compiler))
 
+    def drop(self, binaries: Iterable[tables.Binary]) -> None:
+        with file.transaction(self._path, write=True) as database:
+            tables.delete_binaries(database, binaries)
+
     def add_trials(self, problem: Problem, trials: Iterable[Trial], stamp: str) -> None:
         with self._transaction() as (database, gpu):
             tables.insert_trials(database, gpu, problem.key, trials, stamp)

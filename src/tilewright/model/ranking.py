@@ -163,12 +163,18 @@ def _checked(problem: Any, gpu: GpuName, target: Target) -> Query:
     record = resolve_gpu(gpu)
     target.require_supported(problem, record)
     query = query_of(canonical(problem) if target is NATIVE and _may_be_blurred(problem) else problem, record, target)
-    if (size := least_bytes(query.problem, query.shape)) > MAX_BYTES:
-        raise InvalidValueError(
-            f"the matrices of {problem} would take {size / 2**40:.3g} TiB, far more than any GPU holds. "
-            f"Check the sizes: the model takes up to {MAX_BYTES >> 40} TiB."
-        )
+    if reason := why_too_large(query.problem, query.shape):
+        raise InvalidValueError(f"{problem}: {reason}.")
     return query
+
+
+def why_too_large(problem: Problem, shape: Shape) -> str | None:
+    if (size := least_bytes(problem, shape)) <= MAX_BYTES:
+        return None
+    return (
+        f"its matrices would take {size / 2**40:.3g} TiB, far more than any GPU holds. "
+        f"Check the sizes: the model takes up to {MAX_BYTES >> 40} TiB"
+    )
 
 
 def _may_be_blurred(p: Problem) -> bool:

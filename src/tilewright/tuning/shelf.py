@@ -36,6 +36,8 @@ class Shelf:
         self.compiler = site.compiler.version if site.compiler else None
         self._writer = Writer(path, site.gpu, self.compiler or "")
         self._before = Library(path)
+        if self._before.damaged:  # those that are still needed are built again
+            self._writer.drop(self._before.damaged)
         self.entries = {entry.problem: entry for entry in self._before.entries_for(site.gpu)}
         self.covers = {cover.span: cover for cover in self._before.covers_for(site.gpu)}
         self.unbuilt: set[Problem | Span] = set()  # stored without some of their binaries, for lack of time

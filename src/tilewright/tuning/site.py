@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from tilewright.errors import CompileError, UnsupportedError, warn
 from tilewright.hardware import Gpu
 from tilewright.kernels import judge_for, require_supported
+from tilewright.kernels.shape import Shape
+from tilewright.model.ranking import why_too_large
 from tilewright.problem import Problem, Workload
 from tilewright.runtime import nvrtc, triton
 from tilewright.runtime.cuda import driver as cuda
@@ -73,5 +75,7 @@ class Site:
                 raise UnsupportedError(f"no kernel serves {problem}: it has a size of 0.")
             require_supported(problem, self.gpu)
             judge_for(problem, self.gpu)
+            if reason := why_too_large(problem, Shape.of(problem, self.gpu)):
+                raise UnsupportedError(f"no kernel serves {problem}: {reason}.")
 
         return supported(list(workload), require)
