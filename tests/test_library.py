@@ -74,6 +74,15 @@ def test_a_problem_that_no_gpu_could_hold_is_skipped_and_alone_makes_no_file(pat
         assert [entry.problem for entry in tw.tune([huge, small], path, gpu="h100-sxm").entries] == [small]
 
 
+@pytest.mark.parametrize("name", ["a.twlib", "a.json"])
+def test_misses_are_never_saved_over_a_library(tmp_path, name):
+    library = predict(tmp_path / name, tw.Problem(16, 64, 64))
+    before = library.path.read_bytes()
+    with pytest.raises(tw.WorkloadError, match="it is a library"):
+        library.misses.save(library.path)
+    assert library.path.read_bytes() == before
+
+
 def test_a_prediction_never_replaces_a_measurement(path):
     (predicted,) = predict(path, tw.Problem(16, 64, 64)).entries
     measured = dataclasses.replace(predicted, measured=True, time_us=99.0)

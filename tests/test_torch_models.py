@@ -350,7 +350,7 @@ def test_a_recording_is_saved_or_tuned(tmp_path):
         step(gpt2().bfloat16(), "meta")
     workload.save(tmp_path / "shapes.json")
     assert tw.read_workload(tmp_path / "shapes.json") == workload and max(workload.counts.values()) > 1
-    with pytest.raises(tw.WorkloadError, match="not a plain file"):
+    with pytest.raises(tw.WorkloadError, match="it is a folder"):
         workload.save(tmp_path)
     with tw.torch.record() as small:
         nn.Linear(64, 64, device="meta").half()(torch.empty(8, 64, device="meta").half())

@@ -8,6 +8,8 @@ from pathlib import Path
 
 from tilewright.errors import InvalidValueError
 
+_DATABASE = b"SQLite format 3\0"
+
 
 def user_folder(override: str, windows: str, xdg: str, default: str) -> Path:
     """The first three are environment variables: one that names the folder itself, and the system's for its parent."""
@@ -35,3 +37,29 @@ def save(path: Path, content: bytes) -> None:
         replace(path, content)
     except OSError as error:
         raise InvalidValueError(f"{path} cannot be written: {str(error.strerror).lower()}.") from None
+
+
+def why_unfit_for_text(name: str) -> str | None:
+    """Why a page or a list may not be saved under a name that the user gave. Above all, it never replaces a library."""
+    try:
+        return _why_unfit(name)
+    except OSError as error:
+        return str(error.strerror).lower()
+
+
+def _why_unfit(text: str) -> str | None:
+    path = Path(text)
+    if not text:
+        return "the path is empty"
+    if path.is_dir() or text.endswith(("/", os.sep)):
+        return "it is a folder"
+    if not path.exists():
+        if not (folder := Path(os.path.realpath(path)).parent).is_dir():
+            return f"the folder {folder} does not exist"
+        return "that is a library's name" if path.suffix.lower() == ".twlib" else None
+    if not path.is_file():
+        return "it is a device or a pipe"
+    with path.open("rb") as existing:
+        if existing.read(len(_DATABASE)) == _DATABASE or path.suffix.lower() == ".twlib":
+            return "it is a library or another database, and was left as it is"
+    return None

@@ -60,11 +60,11 @@ class Workload:
         """As the JSON that `read_workload` and the commands read, with a problem on each line."""
         if not isinstance(path, str | os.PathLike) or "\0" in str(path):
             raise InvalidTypeError(f"path is {path!r}, but must be that of a file, such as 'shapes.json'.")
+        if reason := files.why_unfit_for_text(os.fsdecode(path)):
+            raise WorkloadError(f"cannot write {path}: {reason}. Name a file such as shapes.json.")
         rows = map(json.dumps, self.to_dicts())
         try:
-            if (target := Path(path).resolve()).exists() and not target.is_file():
-                raise WorkloadError(f"cannot write {path}: it is not a plain file.")
-            files.replace(target, ("[\n" + ",\n".join(rows) + "\n]\n").encode())
+            files.replace(Path(os.fsdecode(path)).resolve(), ("[\n" + ",\n".join(rows) + "\n]\n").encode())
         except OSError as error:
             raise WorkloadError(f"cannot write {path}: {error.strerror}.") from error
         if self._spans:

@@ -1,4 +1,4 @@
-"""tw.write_report, and the care that it takes of what is at the page's path."""
+"""tw.write_report."""
 
 import os
 from collections.abc import Sequence
@@ -11,8 +11,6 @@ from tilewright.library import Library
 from tilewright.report.page import render
 from tilewright.report.sections import sections_of
 from tilewright.runtime.present import GpuName, resolve_gpu
-
-_DATABASE = b"SQLite format 3\0"
 
 
 def write_report(
@@ -41,28 +39,6 @@ def _target(path: object) -> Path:
     """The file to replace, which for a link is the one that it leads to."""
     if not isinstance(path, str | os.PathLike) or not isinstance(text := os.fspath(path), str) or "\0" in text:
         raise InvalidTypeError(f"the report's path is {path!r}, but must name a file, such as 'report.html'.")
-    try:
-        reason = _why_not(text)
-    except OSError as error:
-        reason = str(error.strerror).lower()
-    if reason:
+    if reason := files.why_unfit_for_text(text):
         raise InvalidValueError(f"cannot write the report to {text!r}: {reason}. Name a file such as report.html.")
     return Path(os.path.realpath(text))
-
-
-def _why_not(text: str) -> str | None:
-    path = Path(text)
-    if not text:
-        return "the path is empty"
-    if path.is_dir() or text.endswith(("/", os.sep)):
-        return "it is a folder"
-    if not path.exists():
-        if not (folder := Path(os.path.realpath(path)).parent).is_dir():
-            return f"the folder {folder} does not exist"
-        return "that is a library's name" if path.suffix.lower() == ".twlib" else None
-    if not path.is_file():
-        return "it is a device or a pipe"
-    with path.open("rb") as existing:
-        if existing.read(len(_DATABASE)) == _DATABASE or path.suffix.lower() == ".twlib":
-            return "it is a library or another database, and was left as it is"
-    return None
