@@ -137,6 +137,7 @@ def test_a_damaged_file_is_passed_over_with_a_notice(folder, change, reason):
         assert next(calibration.sources(hardware.named("h100-sxm"), "native")).path == shipped
 
 
+@pytest.mark.filterwarnings("ignore:the new constants chose worse")
 def test_a_file_holds_the_families_that_were_fitted_into_it_and_no_others(tmp_path):
     held = []
     for family in ("wide", "narrow"):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from typing import NamedTuple
@@ -101,12 +102,38 @@ def test_tune_skips_what_no_kernel_serves_and_says_so(cli, tmp_path):
         assert "skipping 8x8x8 int32 nt: " in err
 
 
+def assert_listed_keys(name, output):
+    """That it has those in its row of the API page's table."""
+    table = (ROOT / "docs" / "api.md").read_text("utf-8").partition("### JSON")[2]
+    (row,) = (line for line in table.splitlines() if line.startswith(f"| {name} |"))
+    keys = set(re.findall("`(.+?)`", row.split("|")[3].replace("COLUMNS", "` `".join(tw.Problem(1, 1, 1).to_dict()))))
+    assert keys and keys <= set(output[0] if isinstance(output, list) else output), name
+
+
+def test_json_has_the_listed_keys(cli):
+    lines = ["tune 8x8x8 -o a.twlib", "library show a.twlib", "library merge a.twlib -o b.twlib"]
+    for output in (cli(f"{line} --json").json for line in lines):
+        assert_listed_keys("`tune`, `library show`, `library merge`", output)
+        assert_listed_keys("Their `entries`", output["entries"])
+    lines = ["problems 8x8x8", "kernel 8 8 8", "report a.twlib -o a.html", "gpus"]
+    named = {line.split()[0]: line for line in lines} | {"suggest WORKLOAD": "suggest 8x8x8"}
+    named |= {"suggest M N K": "suggest 8 8 8", "suggest M N K --ranks R": "suggest 512 512 512 --ranks 2"}
+    for name, line in named.items():
+        assert_listed_keys(f"`{name}`", cli(f"{line} --json").json)
+    assert_listed_keys("`doctor`", json.loads(cli("doctor --json").out)["python"])
+    timings = ROOT / "benchmarks" / "data" / "h100-sxm.native.wide.csv.gz"
+    assert_listed_keys("`calibrate`", cli("calibrate --gpu h100-sxm -o fit --json --from", str(timings)).json)
+
+
 def test_tune_and_bench_where_kernels_run(cli, device, monkeypatch):
     found = device.site
     monkeypatch.setattr(site.Site, "find", lambda gpu: found)
     monkeypatch.setattr("tilewright.cli.measuring.driver", lambda: None)
     assert "1 measured and 0 predicted" in cli("tune 24x64x72 -o a.twlib --top 2").out
-    tuned, untuned = cli("bench 24x64x72 9x9x9 --library a.twlib --json").json["results"]
+    output = cli("bench 24x64x72 9x9x9 --library a.twlib --json").json
+    tuned, untuned = output["results"]
+    assert_listed_keys("`bench`", output)
+    assert_listed_keys("Its `results`", tuned)
     assert (tuned["tuned"], untuned["tuned"]) == (True, False) and tuned["time_us"] > 0 and not untuned["failure"]
     assert tuned["config"] == str(tw.Library("a.twlib").entries[0].config)
     assert "1 of 1 results match FP64" in cli("bench 24x64x72").out
