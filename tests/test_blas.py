@@ -140,6 +140,13 @@ def test_quick_returns_launch_nothing_and_an_alpha_of_zero_reads_no_operand():
     assert backend.device.launches
 
 
+@pytest.mark.parametrize("dtype", ["fp16", "bf16"])
+def test_a_planar_alpha_of_zero_only_scales_c(backend, dtype):
+    a, b, c = ([backend.put(np.full(4096, x, dtypes.to_numpy(dtype))) for _ in "ri"] for x in (np.nan, np.nan, 3))
+    tw.blas.gemm_planar("N", "N", 64, 64, 64, 0, tw.Planar(*a), 64, tw.Planar(*b), 64, 2j, tw.Planar(*c), 64)
+    assert (backend.get(c[0]) == -6).all() and (backend.get(c[1]) == 6).all()
+
+
 @pytest.mark.parametrize(("dtype", "result"), [("bf16", "bf16"), ("fp16", "fp32"), ("int8", "int32")])
 def test_narrow_types_on_tensor_cores(backend, dtype, result):
     a, b, c = operands(np.random.default_rng(2), np.float32, 136, 72, 24, "T", "N")

@@ -116,6 +116,19 @@ def test_out_may_be_any_input(backend, rng, dtype, alpha, shared):
     assert_equal(backend, tw.matmul(x, y, c=z, alpha=alpha, out=arrays[shared]), alpha * a @ b + c)
 
 
+@pytest.mark.parametrize("dtype", [*FORMS, "fp16"])
+@pytest.mark.parametrize("invariant", [False, True])
+@pytest.mark.parametrize(("m", "n"), [(64, 64), (8, 16)])
+def test_a_k_of_zero_leaves_the_epilogue(backend, rng, dtype, invariant, m, n):
+    a, b, c = drawn(rng, (m, 8), (8, n), (m, n))
+    x, y, z = (put(backend, each, dtype) for each in (a, b, c))
+    x, y = (
+        tw.Planar(each.real[cut], each.imag[cut]) if isinstance(each, tw.Planar) else each[cut]
+        for each, cut in ((x, np.s_[:, :0]), (y, np.s_[:0]))
+    )
+    assert_equal(backend, tw.matmul(x, y, c=z, beta=2j, batch_invariant=invariant), 2j * c)
+
+
 def test_a_planar_square_may_replace_its_operand(backend, rng):
     (a,) = drawn(rng, (72, 72))
     x = put(backend, a, "fp16")

@@ -198,6 +198,13 @@ def test_an_expression_with_aux_and_the_further_outputs(backend, rng, subscripts
     assert_exact(backend.get(sums), wanted.reshape(-1, len(backend.get(sums))).sum(0))
 
 
+def test_a_real_scalar_keeps_a_complex_infinity(backend):
+    infinite, x = (np.array([[each]], "complex64") for each in (complex(np.inf, 1), 2 + 3j))
+    assert run(backend, "ab,bc", x, x, c=infinite).item() == complex(np.inf, 13)
+    assert run(backend, "ab,bc", x, x, c=infinite, beta=2).item() == complex(np.inf, 14)
+    assert run(backend, "ab,bc", infinite, x, alpha=2).item() == complex(np.inf, np.inf)
+
+
 def test_complex64_takes_the_precisions_of_fp32(backend, rng):
     x, w = (integers(rng, shape, "complex64") + 1j * integers(rng, shape, "complex64") for shape in ((4, 3, 8), (8, 5)))
     result = tw.einsum("abk,kc->acb", backend.put(x), backend.put(w), precision="tf32")

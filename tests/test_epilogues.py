@@ -199,6 +199,24 @@ def test_empty_products_still_give_their_sums(backend, of, m, n, k):
     assert_exact(sums, expected)
 
 
+def test_an_empty_batch_with_strides_of_zero_is_not_one_shared_matrix(backend):
+    memory = full((16,), 7, "fp32")
+    sums = np.lib.stride_tricks.as_strided(memory, (0, 16), (0, 4))
+    a, b = full((0, 3, 8), 1, "fp32"), np.broadcast_to(full((8, 16), 1, "fp32"), (0, 8, 16))
+    a, b, sums = (backend.put(x) for x in (a, b, sums))
+    assert tuple(tw.matmul(a, b, bias_grad_out=sums, bias_grad_of="b").shape) == (0, 3, 16)
+    assert (memory == 7).all()
+
+
+def test_an_operand_that_an_empty_batch_shares_is_summed_or_refused(backend):
+    sums = full((16,), NAN, "fp32")
+    run(backend, full((0, 3, 8), 1), full((8, 16), 1), bias_grad_of="b", outputs={"bias_grad_out": sums})
+    assert_exact(sums, np.full(16, 8))
+    for of, a, b, shape in (("a", (2, 8), (0, 8, 4), (2,)), ("b", (0, 2, 3, 8), (2, 8, 4), (2, 4))):
+        with pytest.raises(tw.UnsupportedError, match="an empty batch"):
+            run(backend, full(a, 1), full(b, 1), bias_grad_of=of, bias_grad_out=full(shape, 0, "fp32"))
+
+
 def test_a_vector_times_a_gated_matrix(backend, rng):
     a, b, saved = integers(rng, (24,), "bf16", 1), integers(rng, (16, 24), "bf16", 1), full((16,), NAN)
     z = a.astype(float) @ b.astype(float).T

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from tilewright.errors import InvalidTypeError, InvalidValueError, warn
 from tilewright.hardware import Gpu
 from tilewright.kernels import Config
+from tilewright.kernels.families import serving
 from tilewright.kernels.shape import Shape, least_bytes
 from tilewright.kernels.simt.config import SimtConfig
 from tilewright.kernels.triton import meta
@@ -125,9 +126,13 @@ def rank(problem: Problem, gpu: Gpu, configs: Sequence[Config]) -> list[Estimate
 
 
 def untuned(problem: Problem, gpu: Gpu) -> Estimate:
-    """The best of a small fixed set, which bounds how many kernels a program can ever compile."""
-    query = query_of(problem, gpu)
-    if not (tables := candidates.tables(problem, gpu, core=True)):
+    """The best of a small fixed set, which bounds how many kernels a program can ever compile.
+
+    An empty problem has no time, so it is priced as the least that has. Routes take it if no family does.
+    """
+    query = query_of(problem.with_work() if problem.empty else problem, gpu)
+    is_routed = problem.empty and not serving(problem, gpu.traits)
+    if not (tables := candidates.tables(problem if is_routed else query.problem, gpu, core=True)):
         raise _none_fits(query)
     found = [search.best(query, [table], 1)[0] for table in tables]
     first, *others = sorted(found, key=lambda pair: (isinstance(pair[1], SimtConfig), pair[0]))

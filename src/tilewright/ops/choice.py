@@ -27,12 +27,7 @@ def choose(product: Product, problem: Problem, config: Any, gpu: Gpu, active: Ac
         return Choice(require_legal(Config.parse(config), problem, gpu), "given by the caller")
     if active is not None and not problem.empty and (choice := _from_library(product, problem, gpu, active)):
         return choice
-    return Choice(_untuned(problem, gpu).config, "the model's best among the core configs")
-
-
-def _untuned(p: Problem, gpu: Gpu) -> model.Estimate:
-    """An empty problem has no time, so it gets the choice of the least that has."""
-    return model.untuned(p.with_work(), gpu)
+    return Choice(model.untuned(problem, gpu).config, "the model's best among the core configs")
 
 
 def _from_library(product: Product, problem: Problem, gpu: Gpu, active: Active) -> Choice | None:
@@ -69,7 +64,7 @@ def _from_library(product: Product, problem: Problem, gpu: Gpu, active: Active) 
         warn(message)
     fitted = (confined(config, problem, gpu.traits) for config in known)
     configs = {config for config in fitted if why_illegal(config, problem, gpu) is None}
-    limit = float("inf") if active.strict else _SUITABLE * _untuned(problem, gpu).time_us
+    limit = float("inf") if active.strict else _SUITABLE * model.untuned(problem, gpu).time_us
     for candidate in model.rank(problem, gpu, sorted(configs, key=str)):
         if candidate.time_us <= limit and is_stored(candidate.config):
             return Choice(candidate.config, f"the model's best among the kernels in {library.path}")

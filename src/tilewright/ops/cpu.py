@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from tilewright.errors import InvalidTypeError, InvalidValueError, UnsupportedError
 from tilewright.kernels.operations import why_misplaced_precision
-from tilewright.ops.cpu_math import activate, sum_in_order
+from tilewright.ops.cpu_math import activate, scaled, sum_in_order
 from tilewright.ops.cpu_operands import operand_at
 from tilewright.ops.memory import array_at
 from tilewright.ops.operands import FP8, REAL
@@ -67,12 +67,11 @@ class CpuCall:
                 d = d[0, :end]
                 c, aux, aux_out = (None if each is None else each[0, :end] for each in (c, aux, aux_out))
                 bias = bias.repeat(np.diff(bounds), axis=0) if bias is not None and bias.ndim > 1 else bias
-            if alpha != 1:
-                total *= alpha
+            total = scaled(alpha, total)
             if bias is not None:
                 total += bias.astype(total.dtype)
             if c is not None and beta != 0:
-                total += beta * c.astype(total.dtype)
+                total += scaled(beta, c.astype(total.dtype))
             activated = activate(total, product.activation, aux)
             if product.bias_grad is not None:  # the first write, and the last read of an operand
                 array_at(product.bias_grad, values)[...] = self._sums(activated, bounds, values)

@@ -78,3 +78,18 @@ def _operations(dtype: str) -> dict[str, Callable[..., Any]]:
         **{"min": np.minimum, "max": np.maximum, "erf": special.erf, "sigmoid": special.expit},
         **{"if": np.where, "number": np.dtype(dtype).type},
     }
+
+
+def scaled(factor: complex, x: NDArray[Any]) -> NDArray[Any]:
+    """Complex ones part by part: NumPy makes NaN of a real factor times an infinity, and rounds its lanes unalike."""
+    if factor == 1:
+        return x
+    if x.dtype.kind != "c":
+        real: NDArray[Any] = factor * x
+        return real
+    result = np.empty_like(x)
+    result.real, result.imag = factor.real * x.real, factor.real * x.imag
+    if factor.imag:
+        result.real -= factor.imag * x.imag
+        result.imag += factor.imag * x.real
+    return result

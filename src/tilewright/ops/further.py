@@ -2,10 +2,11 @@
 
 from typing import Any
 
-from tilewright.errors import InvalidTypeError, InvalidValueError, unknown
+from tilewright.errors import InvalidTypeError, InvalidValueError, UnsupportedError, unknown
 from tilewright.ops.operands import Factor
 from tilewright.problem import Epilogue, dtypes
 from tilewright.problem.epilogue import NAMED_GRADIENTS, Activation
+from tilewright.problem.product import Product
 from tilewright.problem.view import View
 
 
@@ -66,6 +67,15 @@ def bias_grad(view: View | None, of: Any, a: Factor, b: Factor, d: View, ragged:
     rows = view if view.shape else view.with_new_axis(0)
     matrices = rows.with_new_axis(len(rows.shape) - (of == "b"))
     return matrices.broadcast_to((*leading, *matrices.shape[-2:]))
+
+
+def check_summed(given: View | None, product: Product) -> None:
+    """An operand's sums are broadcast as it is, so an empty batch can leave none of them."""
+    if given is not None and given.size and product.bias_grad is not None and not product.bias_grad.size:
+        raise UnsupportedError(
+            f"bias_grad_of is {product.bias_grad_of!r}, but that operand is broadcast to an empty batch, so no product "
+            "reads it. Sum it yourself, or leave bias_grad_out out."
+        )
 
 
 def _check_float(name: str, view: View) -> None:

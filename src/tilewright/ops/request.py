@@ -117,6 +117,7 @@ def understand(specs: Mapping[str, Spec], options: Options, forms: Forms = PLAIN
     )
     scalars: dict[str, Any] = {n: _scalar(n, views[n]) for n in ("alpha", "beta", "out_scale") if n in views}
     product = replace(product, **scalars).simplified()
+    further.check_summed(views.get("bias_grad_out"), product)
     problem = product.problem(options.precision, options.batch_invariant).sparing(options.spare_sms)
     return Request(product, problem, shape, b.shape[:-2], specs["a"].gpu)
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from tilewright.errors import UnsupportedError
 from tilewright.kernels.complex.parts import Parts
 from tilewright.kernels.complex.rules import sum_type
-from tilewright.ops.cpu_math import sum_in_order
+from tilewright.ops.cpu_math import scaled, sum_in_order
 from tilewright.ops.memory import array_at
 from tilewright.ops.request import Options, Request
 from tilewright.problem.complex import ComplexProduct, whole_of
@@ -43,11 +43,11 @@ class ComplexCpuCall:
         with np.errstate(all="ignore"):  # a kernel gives inf and NaN without a word
             a = self._operand(Parts(product.a, imag.a, 1, product.signs[0]), values)
             b = self._operand(Parts(product.b, imag.b, 1, product.signs[1]), values)
-            total = _scaled(alpha, sum_in_order(a, b) if self.request.problem.batch_invariant else np.matmul(a, b))
+            total = scaled(alpha, sum_in_order(a, b) if self.request.problem.batch_invariant else np.matmul(a, b))
             if product.bias is not None:
                 total = total + joined(Parts(product.bias, imag.bias), values, self._sum_type)
             if product.c is not None and beta != 0:
-                total = total + _scaled(beta, joined(Parts(product.c, imag.c), values, self._sum_type))
+                total = total + scaled(beta, joined(Parts(product.c, imag.c), values, self._sum_type))
             array_at(product.d, values)[...], array_at(imag.d, values)[...] = total.real, total.imag
         return self._kind.finish(result, self.request.shape, None, out is not None)
 
@@ -83,15 +83,3 @@ def _scalar(real: Scalar, imag: Scalar, values: Sequence[Any]) -> complex:
         )
 
     return complex(value(real), value(imag))
-
-
-def _scaled(factor: complex, x: NDArray[Any]) -> NDArray[Any]:
-    """Part by part, as NumPy's complex product fuses its roundings in some lanes and not in others."""
-    if factor == 1:
-        return x
-    result = np.empty_like(x)
-    result.real, result.imag = factor.real * x.real, factor.real * x.imag
-    if factor.imag:
-        result.real -= factor.imag * x.imag
-        result.imag += factor.imag * x.real
-    return result

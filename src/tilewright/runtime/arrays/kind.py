@@ -32,7 +32,9 @@ class Spec(NamedTuple):
         """A GPU faults on an element that straddles its alignment, and then the whole process loses that GPU."""
         if self.gpu is not None and self.misalignment % dtypes.itemsize(self.dtype):
             raise InvalidValueError(f"{name} does not start on a whole {self.dtype} element: pass a copy.")
-        return View(slot, self.dtype, self.shape, self.strides, math.gcd(self.misalignment, FULL_ALIGNMENT))
+        # A stride of 0 along an empty axis would pass for one matrix that is shared.
+        strides = tuple(stride or int(not extent) for extent, stride in zip(self.shape, self.strides, strict=True))
+        return View(slot, self.dtype, self.shape, strides, math.gcd(self.misalignment, FULL_ALIGNMENT))
 
 
 def element_type(dtype: Any, name: str) -> str:
