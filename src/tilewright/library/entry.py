@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 from tilewright.errors import TilewrightError
 from tilewright.hardware import Traits
 from tilewright.kernels import Config, is_offered, kernels_to_store, why_unrunnable
-from tilewright.kernels.contraction.copying import copiers
 from tilewright.kernels.quantize.stock import quantizers
 from tilewright.problem import Epilogue, Problem
 from tilewright.problem.product import canonical
@@ -85,7 +84,7 @@ def can_take(epilogue: Epilogue, problem: Problem, config: Config, traits: Trait
 def kernels_with(epilogues: tuple[Epilogue, ...], problem: Problem, config: Config, traits: Traits) -> list[Kernel]:
     taken = (epilogue for epilogue in epilogues if can_take(epilogue, problem, config, traits))
     problems = [problem, *(replace(problem, epilogue=epilogue) for epilogue in taken)]
-    products = [kernel for each in problems for kernel in kernels_to_store(each, config) + copiers(each)]
+    products = [kernel for each in problems for kernel in kernels_to_store(each, config)]
     return list(dict.fromkeys(products + quantizers(problem)))
 
 
