@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tilewright.errors import InvalidValueError
 
-_DATABASE = b"SQLite format 3\0"
+SQLITE_HEADER = b"SQLite format 3\0"
 
 
 def user_folder(override: str, windows: str, xdg: str, default: str) -> Path:
@@ -60,6 +60,6 @@ def _why_unfit(text: str) -> str | None:
     if not path.is_file():
         return "it is a device or a pipe"
     with path.open("rb") as existing:
-        if existing.read(len(_DATABASE)) == _DATABASE or path.suffix.lower() == ".twlib":
+        if existing.read(len(SQLITE_HEADER)) == SQLITE_HEADER or path.suffix.lower() == ".twlib":
             return "it is a library or another database, and was left as it is"
     return None

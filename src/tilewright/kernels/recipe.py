@@ -9,7 +9,7 @@ from typing import Any
 from tilewright.kernels import fusion, repack
 from tilewright.kernels.arguments import BATCH_AXES, MAX_EXTENT, MAX_TILES
 from tilewright.kernels.config import Config
-from tilewright.kernels.contraction.copying import copy_launches
+from tilewright.kernels.contraction.copying import copiers, copy_launches
 from tilewright.kernels.families import FAMILIES
 from tilewright.kernels.finishing import routes
 from tilewright.kernels.kinds import route_for
@@ -130,12 +130,12 @@ def kernels_for(problem: Problem, config: Config) -> list[Kernel]:
 
 
 def kernels_to_store(problem: Problem, config: Config) -> list[Kernel]:
-    """Those, and any that it launches on arrays with no contiguous rows, which count as the least aligned."""
+    """Those, and any for a copy, or for arrays with no contiguous rows, which count as the least aligned."""
     if problem.kind == "complex":
         alike = ComplexProduct.laid_out(problem).lookalikes()
         return list(dict.fromkeys(kernel for each in alike for kernel in lower(each, config).kernels))
     if problem.kind != "real":
-        return kernels_for(problem, config)
+        return list(dict.fromkeys(kernels_for(problem, config) + copiers(problem)))
     product, seen_as = Product.of(problem), canonical(problem)
 
     def spread(*names: str) -> dict[str, Any]:

@@ -14,6 +14,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from tilewright.errors import InvalidTypeError, LibraryError
+from tilewright.files import SQLITE_HEADER
 from tilewright.runtime import forks
 
 APPLICATION_ID = int.from_bytes(b"TWLB", "big")
@@ -174,7 +175,7 @@ def _check_header(path: Path) -> None:
         raise LibraryError(f"cannot read {path}: {error.strerror}.") from error
     if not header:
         raise LibraryError(f"{path} is empty. Make a library with: tilewright tune WORKLOAD -o {path}")
-    if not header.startswith(b"SQLite format 3\0") or int.from_bytes(header[68:], "big") != APPLICATION_ID:
+    if not header.startswith(SQLITE_HEADER) or int.from_bytes(header[68:], "big") != APPLICATION_ID:
         raise LibraryError(
             f"{path} is not a Tilewright library, and was left as it is. Name a .twlib file or a new one."
         )

@@ -81,12 +81,16 @@ def _operations(dtype: str) -> dict[str, Callable[..., Any]]:
 
 
 def scaled(factor: complex, x: NDArray[Any]) -> NDArray[Any]:
-    """Complex ones part by part: NumPy makes NaN of a real factor times an infinity, and rounds its lanes unalike."""
+    """A real `x` is scaled in place.
+
+    A complex one goes part by part, as NumPy makes NaN of a real factor times an infinity, and fuses its roundings in
+    some lanes and not in others.
+    """
     if factor == 1:
         return x
     if x.dtype.kind != "c":
-        real: NDArray[Any] = factor * x
-        return real
+        x *= factor
+        return x
     result = np.empty_like(x)
     result.real, result.imag = factor.real * x.real, factor.real * x.imag
     if factor.imag:

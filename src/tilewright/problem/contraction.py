@@ -199,8 +199,7 @@ class ContractionProduct(Product):
 
     def with_factors_of_one(self) -> Self:
         """Given that B and alpha are both 1. It is a copy if nothing is summed, converted or added either."""
-        is_plain = self.a.dtype == self.d.dtype and self.epilogue == Epilogue()
-        return replace(self, is_copy=is_plain and not self.terms[1])
+        return replace(self, is_copy=self.a.dtype == self.d.dtype and not (self.terms[1] or self.epilogue))
 
     @property
     def a_like_d(self) -> View:
