@@ -18,8 +18,10 @@ from tilewright.runtime.nvrtc import Nvrtc
 
 @pytest.fixture
 def however_small(monkeypatch):
-    for name, least in (("_LEAST_BYTES", 0), ("_LEAST_ROW_BYTES", 0), ("_LEAST_FILL", dict.fromkeys((1, 2, 4, 8), 0))):
-        monkeypatch.setattr(realigning, name, least)
+    for name in ("_LEAST_BYTES", "_LEAST_ROW_BYTES"):
+        monkeypatch.setattr(realigning, name, 0)
+    for name in ("_LEAST_ROWS", "_LEAST_FILL"):
+        monkeypatch.setattr(realigning, name, dict.fromkeys(getattr(realigning, name), 0))
 
 
 def from_its_first_unit(view):
@@ -100,6 +102,8 @@ def test_other_gpus(other_gpu, however_small):
         ((44, 44, 52, 52), (3, 2, 1, 0), "permute"),
         ((301, 303), (1, 0), "permute"),
         ((3, 3000001), (1, 0), "permute"),
+        ((90001, 101), (1, 0), "permute"),
+        ((101, 90001), (1, 0), "skew"),
         ((101, 103, 305), (1, 0, 2), "shift"),
         ((1001, 1003, 5), (1, 0, 2), "permute"),
     ],
@@ -107,6 +111,11 @@ def test_other_gpus(other_gpu, however_small):
 )
 def test_they_take_only_large_copies_with_long_runs_and_narrow_pieces(shape, order, name):
     assert permute(*pair(2, shape, order), False)[0].kernel.name.startswith(f"tilewright_{name}_")
+
+
+@pytest.mark.parametrize(("shape", "name"), [((3001, 3003), "skew"), ((3004, 3012), "permute")], ids=str)
+def test_bytes_that_move_by_words_need_no_realigning(shape, name):
+    assert permute(*pair(1, shape, (1, 0)), False)[0].kernel.name.startswith(f"tilewright_{name}_")
 
 
 @pytest.mark.parametrize(

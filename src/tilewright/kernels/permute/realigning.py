@@ -23,8 +23,10 @@ _MAX_AXES = 14
 # Below these, permute.cu is the faster, since its tiles shrink and join short axes.
 _LEAST_BYTES = 4 << 20
 _LEAST_ROW_BYTES = 256  # for shift.cu
-_LEAST_FILL = {1: 0.4, 2: 0.5, 4: 0.55, 8: 0.8}  # of skew.cu's tiles, by the bytes in a piece of permute.cu's
-_WIDEST_JOINED = 4  # bytes in such a piece. With wider ones, permute.cu moves short axes about as fast as a copy
+_LEAST_ROWS = {1: 256, 2: 160, 4: 160}  # for skew.cu, which writes both ends of each run by single elements
+# Of its tiles, by the method that permute.cu would use. Against the others it loses on the whole.
+_LEAST_FILL = {(1, 1): 0.4, (2, 1): 0.45, (2, 2): 0.55, (2, 4): 0.8, (4, 1): 0.55, (4, 2): 0.8}
+_WIDEST_JOINED = 4  # bytes in that method's piece. With wider ones, it moves short axes about as fast as a copy
 
 _Axis = struct("Axis", extent=arguments.Divisor, source=c_int64, destination=c_int64)
 _Arrays = struct(
@@ -104,11 +106,14 @@ def _skewing(transfer: Transfer) -> _Plan | None:
     written = _runs([(number, axis.extent, axis.destination) for number, axis in enumerate(axes)])
     read = _runs([(number, *axes[number][:2]) for number in transfer.source_order])
     apart = [runs for runs in itertools.product(written, read) if not {*runs[0].numbers} & {*runs[1].numbers}]
-    rows, cols = best = max(apart, key=fill) if size * width <= _WIDEST_JOINED else apart[0]
+    allowed = apart if size * width <= _WIDEST_JOINED else apart[:1]
+    if not (long_enough := [runs for runs in allowed if runs[0].length >= _LEAST_ROWS[size]]):
+        return None
+    rows, cols = best = max(long_enough, key=fill)
     (down, across), inner = tiles(rows, cols), rows.numbers + cols.numbers
     outer = [axis for number, axis in enumerate(axes) if number not in inner]
     blocks = down * across * math.prod(axis.extent for axis in outer)
-    if fill(best) < _LEAST_FILL.get(size * width, math.inf) or blocks > _MOST:
+    if fill(best) < _LEAST_FILL.get(transfer.method, math.inf) or blocks > _MOST:
         return None
     values = {
         "first_col_axis": len(rows.numbers),
@@ -139,7 +144,7 @@ def shift_kernel(size: int) -> Kernel:
 def skew_kernel(size: int) -> Kernel:
     cols, halo = _TILE_COLS[size], _SECTOR // size
     constants = {**_constants(size), "TILE_ROWS": _TILE_ROWS, "TILE_COLS": cols, "HALO": halo}
-    tile, lists = (halo + _TILE_ROWS) * ((cols + 1) * size + 16), (halo + _TILE_ROWS) * (8 + 2) + cols * 8
+    tile, lists = (halo + _TILE_ROWS) * ((cols + 1) * size + 16), (halo + _TILE_ROWS) * 2 + cols * 8
     name = f"tilewright_skew_{size}"
     return assemble(name, "permute/skew.cu", constants, _SkewParams, threads=THREADS, shared_bytes=tile + lists)
 

@@ -29,8 +29,9 @@ template <class T, int COUNT, u32 START> struct List {
 };
 
 // Of the first element of each line in the source, of each column in the destination, and of each line in shared memory.
-using Sources = List<const char*, LINES, unit_offset(LINES * LINE_UNITS)>;
-using Destinations = List<char*, TILE_COLS, Sources::END>;
+// The tile overwrites the first list. Beside it, four blocks of 2-byte elements would take 32 KB more from L1.
+using Sources = List<const char*, LINES, 0>;
+using Destinations = List<char*, TILE_COLS, unit_offset(LINES * LINE_UNITS)>;
 using Offsets = List<u16, LINES, Destinations::END>;
 static_assert(Offsets::END <= SHARED_BYTES && SHARED_BYTES <= 1 << 16 && greater(LINES, TILE_COLS) <= THREADS);
 
@@ -63,6 +64,7 @@ TW_DEVICE void read(const Params& p, int top, int cols) {
     units[i] = load_unit(wanted, starts[i] + offset, p.arrays.end);
   }
   ptx::allow_next_kernel();
+  ptx::sync_block();  // all have read Sources
 #pragma unroll
   for (int i = 0; i < READS; ++i)
     if (const u32 index = ptx::thread_index() + i * THREADS; index < LINES * LINE_UNITS)
