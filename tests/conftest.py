@@ -5,6 +5,7 @@ import os
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -68,6 +69,11 @@ def pytest_runtest_call(item):
 def no_library():
     with tw.use(None):
         yield
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
 
 
 _KERNELS = [pytest.param("Emulated", marks=pytest.mark.emulated), pytest.param("Torch", marks=pytest.mark.gpu)]

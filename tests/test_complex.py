@@ -12,11 +12,6 @@ TYPES = ["complex64", "complex128", "fp16", "bf16", "fp32", "fp64"]
 FORMS = ["complex64", "fp32"]
 
 
-@pytest.fixture
-def rng():
-    return np.random.default_rng(0)
-
-
 def drawn(rng, *shapes):
     return [gaussian_integers(rng, shape, 1) for shape in shapes]
 

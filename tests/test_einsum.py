@@ -22,11 +22,6 @@ from tilewright.problem.product import canonical
 from tilewright.runtime.arrays.numpy_arrays import NUMPY, NumpyKind
 
 
-@pytest.fixture
-def rng():
-    return np.random.default_rng(0)
-
-
 def expected(subscripts, *operands):
     wide = complex if operands[0].dtype.kind == "c" else float
     return np.einsum(subscripts, *(each.astype(wide) for each in operands))

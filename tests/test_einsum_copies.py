@@ -16,11 +16,6 @@ from tilewright.problem import dtypes
 from tilewright.runtime.arrays.numpy_arrays import NUMPY
 
 
-@pytest.fixture
-def rng():
-    return np.random.default_rng(0)
-
-
 def any_bits(rng, shape, dtype):
     """With -0 and infinities, which a product with ones would change. No NaN, as a backend may give back another."""
     dtype, real = dtypes.to_numpy(dtype), dtypes.to_numpy(dtypes.COMPLEX.get(dtype, dtype))

@@ -22,11 +22,6 @@ H100 = hardware.named("h100-sxm")
 SIZES = [(9, 2, 40), (70, 150, 270), (17, 270, 66)]
 
 
-@pytest.fixture
-def rng():
-    return np.random.default_rng(0)
-
-
 def check_edges(backend, rng, further):
     """NaNs follow each row of data and of scales, and the stages start with NaNs."""
     for index, (m, n, k) in enumerate(SIZES if backend.examples < 100 else [*SIZES, (531, 1536, 2346)]):

@@ -12,11 +12,6 @@ from tilewright.problem.epilogue import GATES, GRADIENTS
 NAN = float("nan")
 
 
-@pytest.fixture
-def rng():
-    return np.random.default_rng(0)
-
-
 def run(backend, *operands, outputs=(), function=tw.matmul, **keywords):
     """The result, with `outputs` filled in place and their surroundings checked."""
     outputs = dict(outputs)

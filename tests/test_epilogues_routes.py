@@ -8,7 +8,7 @@ from tests import scaled
 from tests.further import EXPRESSIONS, WHOLE, finished
 from tests.numerics import assert_close, assert_exact, full, integers, place
 from tests.test_compile import complaints
-from tests.test_epilogues import NAN, assert_near, rng, run  # noqa: F401
+from tests.test_epilogues import NAN, assert_near, run
 from tilewright import hardware, model
 from tilewright.kernels import kinds
 from tilewright.kernels.finishing import finish, sums
@@ -24,7 +24,7 @@ def unfused(backend, *sizes, **kind):
 
 @pytest.mark.parametrize("activation", ["swiglu", "swiglu_interleaved", "dgelu", WHOLE], ids=str)
 @pytest.mark.parametrize(("m", "n"), [(1, 2), (37, 80), (1100, 14)])
-def test_the_unfused_route(device, rng, activation, m, n):  # noqa: F811
+def test_the_unfused_route(device, rng, activation, m, n):
     a, b = integers(rng, (m, 16), "bf16", 1), integers(rng, (n, 16), "bf16", 1)
     aux = None if "swiglu" in str(activation) else place(integers(rng, (m, n), "bf16"))
     z = a.astype(float) @ b.astype(float).T
@@ -41,7 +41,7 @@ def test_the_unfused_route(device, rng, activation, m, n):  # noqa: F811
     assert_close(outputs["bias_grad_out"], d.sum(0), 2.0**-20 * (abs(d).sum(0) + 1))
 
 
-def test_other_gpus_have_the_routes(other_gpu, rng):  # noqa: F811
+def test_other_gpus_have_the_routes(other_gpu, rng):
     a, b = integers(rng, (20, 32), "fp16", 1), integers(rng, (48, 32), "fp16", 1)
     z, total = a.astype(float) @ b.astype(float).T, full((48,), NAN, "fp32")
     terms = {
@@ -57,7 +57,7 @@ def test_other_gpus_have_the_routes(other_gpu, rng):  # noqa: F811
 
 @pytest.mark.parametrize("dtype", ["fp16", "fp32", "fp64", "e4m3", "int8"])
 @pytest.mark.parametrize("placing", [{}, {"transposed": True}, {"offset": 1}, {"transposed": True, "pad": 1}], ids=str)
-def test_long_sums_are_cut_into_parts(device, rng, dtype, placing):  # noqa: F811
+def test_long_sums_are_cut_into_parts(device, rng, dtype, placing):
     a, total = integers(rng, (24, 8400), dtype), full((24,), NAN, "fp64" if dtype == "fp64" else "fp32")
     terms = {"bias_grad_of": "a", "out_dtype": total.dtype}
     run(device, place(a, **placing), full((8400, 0), 0, dtype), **terms, outputs={"bias_grad_out": total})
@@ -75,13 +75,13 @@ def test_long_sums_are_cut_into_parts(device, rng, dtype, placing):  # noqa: F81
     ],
     ids=str,
 )
-def test_sums_of_scales_in_any_layout(device, rng, kind, how):  # noqa: F811
+def test_sums_of_scales_in_any_layout(device, rng, kind, how):
     w, total = scaled.operand(rng, (2, 136, 1184), kind, **how), full((2, 136), NAN, "fp32")
     run(device, full((0, 1184), 0), w.as_b(device), bias_grad_of="b", outputs={"bias_grad_out": total})
     assert_exact(total, w.values.sum(-1))
 
 
-def test_more_leading_axes_than_a_launch_walks(device, rng):  # noqa: F811
+def test_more_leading_axes_than_a_launch_walks(device, rng):
     a, b = (integers(rng, shape, "bf16", 1) for shape in ((2, 3, 2, 5, 8), (3, 1, 8, 6)))
     z, total = a.astype(float) @ b.astype(float), full((2, 3, 2, 5), NAN, "fp32")
     terms = {"activation": "swiglu", "bias_grad_of": "a"}

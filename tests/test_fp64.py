@@ -26,11 +26,6 @@ CONFIGS = ["simt-1x1x4", "simt-8x2x2-warps8-stream40", "simt-3x4x1-lanes4-warps2
 BEYOND_FP32 = 1 + 2.0**-40
 
 
-@pytest.fixture
-def rng():
-    return np.random.default_rng(0)
-
-
 def forced(backend, config=CONFIGS[0]):
     """The emulator shares a binary among tests. A GPU runs the model's choice."""
     return {"config": config} if backend.runs_kernels and backend.examples < 100 else {}

@@ -13,11 +13,6 @@ from tests.scaled import operand
 ENDS = [0, 3, 3, 140, 141]  # of 150 rows
 
 
-@pytest.fixture
-def rng():
-    return np.random.default_rng(0)
-
-
 def offsets(backend, ends, dtype=np.int32, **placing):
     return backend.put(place(np.array(ends, dtype), **placing))
 

@@ -12,11 +12,6 @@ from tests.numerics import assert_exact, full, integers, normal, place
 from tilewright.problem import dtypes
 
 
-@pytest.fixture
-def rng():
-    return np.random.default_rng(0)
-
-
 @pytest.mark.parametrize(
     ("a_shape", "b_shape"),
     [

@@ -21,11 +21,6 @@ H100 = hardware.named("h100-sxm")
 SMALL_GPU = dataclasses.replace(H100, sms=2)
 
 
-@pytest.fixture
-def rng():
-    return np.random.default_rng(0)
-
-
 def test_every_method_has_a_case():
     narrow = {name for name, method in METHODS.items() if not method.is_wide}
     assert {Config.parse(case.config).method for case in METHOD_CASES + GROUPED_CASES} == narrow

@@ -40,11 +40,6 @@ def machine(request):
         yield backend
 
 
-@pytest.fixture
-def rng():
-    return np.random.default_rng(0)
-
-
 def test_every_method_has_a_case():
     assert {Config.parse(case.config).method for _, case in CASES} == set(METHODS)
 

@@ -32,11 +32,6 @@ PAIRS = [
 ]
 
 
-@pytest.fixture
-def rng():
-    return np.random.default_rng(0)
-
-
 def product(backend, a, b, **keywords):
     keywords = {name: backend.put(v) if isinstance(v, np.ndarray) else v for name, v in keywords.items()}
     return backend.get(tw.matmul(a.as_a(backend), b.as_b(backend), **keywords))

@@ -57,11 +57,6 @@ def no_remembered_calls(monkeypatch):
     monkeypatch.setattr("tilewright.ops.matmul._run", Dispatcher().run)
 
 
-@pytest.fixture
-def rng():
-    return np.random.default_rng(0)
-
-
 def run(gpu, a, b, **keywords):
     given = {name: gpu.put(value) if isinstance(value, np.ndarray) else value for name, value in keywords.items()}
     result = tw.matmul(gpu.put(a), gpu.put(b), **given)
